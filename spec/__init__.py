@@ -1,0 +1,94 @@
+"""What Lockstep computes, described once and free of any framework."""
+
+from spec import metrics
+from spec.checkpoint import Checkpoint
+from spec.groups import Group
+from spec.history import History
+from spec.initializers import (
+    Constant,
+    KaimingNormal,
+    KaimingUniform,
+    Normal,
+    Uniform,
+    XavierNormal,
+    XavierUniform,
+)
+from spec.losses import MSE, NLL, BCEWithLogits, CrossEntropy, Hinge, Loss
+from spec.models.base import Model
+from spec.models.mlp import MLP
+from spec.optimizers import (
+    ASGD,
+    SGD,
+    Adadelta,
+    Adafactor,
+    Adagrad,
+    Adam,
+    Adamax,
+    AdamW,
+    Muon,
+    NAdam,
+    Optimizer,
+    RAdam,
+    RMSprop,
+    Rprop,
+)
+from spec.recipe import ClipNorm, ClipValue, EarlyStopping, GradScaler, Recipe
+from spec.schedules import (
+    ConstantWarmup,
+    CosineAnnealingLR,
+    CosineWarmup,
+    ExponentialLR,
+    LinearWarmup,
+    Schedule,
+    StepLR,
+)
+from spec.training.guards import NonFiniteLossError
+
+__all__ = [
+    "ASGD",
+    "MLP",
+    "MSE",
+    "NLL",
+    "SGD",
+    "Adadelta",
+    "Adafactor",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "BCEWithLogits",
+    "Checkpoint",
+    "ClipNorm",
+    "ClipValue",
+    "Constant",
+    "ConstantWarmup",
+    "CosineAnnealingLR",
+    "CosineWarmup",
+    "CrossEntropy",
+    "EarlyStopping",
+    "ExponentialLR",
+    "GradScaler",
+    "Group",
+    "Hinge",
+    "History",
+    "KaimingNormal",
+    "KaimingUniform",
+    "LinearWarmup",
+    "Loss",
+    "Model",
+    "Muon",
+    "NAdam",
+    "NonFiniteLossError",
+    "Normal",
+    "Optimizer",
+    "RAdam",
+    "RMSprop",
+    "Recipe",
+    "Rprop",
+    "Schedule",
+    "StepLR",
+    "Uniform",
+    "XavierNormal",
+    "XavierUniform",
+    "metrics",
+]

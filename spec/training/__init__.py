@@ -1,0 +1,1 @@
+"""Everything in `fit` that is not mathematics, written once for both frameworks."""

@@ -1,0 +1,90 @@
+"""The order in which rows reach the model. One seed gives the same order in both frameworks."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from jaxtyping import Int
+
+from spec.recipe import Recipe
+from spec.training.examples import Examples
+
+
+class Steps(NamedTuple):
+    """Consecutive optimizer steps, from step number `first`.
+
+    `rows` indexes `examples`. A step is one or more batches, and -1 fills up a short one.
+    """
+
+    examples: Examples
+    rows: Int[np.ndarray, "steps batches batch_size"]
+    first: int
+
+    def head(self, count: int) -> "Steps":
+        return self._replace(rows=self.rows[:count])
+
+    def batches(self, step: int) -> list[Examples]:
+        """The batches of one of these steps."""
+        return [self.examples.take(rows[rows >= 0]) for rows in self.rows[step] if rows[0] >= 0]
+
+
+class Source(Protocol):
+    """Training data with a position in it: `epoch` whole epochs and `epoch_step` steps."""
+
+    epoch: int
+    epoch_step: int
+    steps_per_epoch: int | None
+
+    def take(self, first: int, most: int, until_epoch: int) -> Steps:
+        """Moves on by up to `most` steps, the first numbered `first`, but not past an epoch."""
+
+    def fingerprint(self) -> str:
+        """A digest that tells this data from other data."""
+
+
+class InMemory:
+    """A `Source` over arrays. Each epoch's order depends only on the seed and its number."""
+
+    def __init__(self, examples: Examples, recipe: Recipe) -> None:
+        self.examples = examples
+        self.epoch = self.epoch_step = 0
+        self._step_shape = step_shape(recipe, examples.rows)
+        self.steps_per_epoch = -(-examples.rows // np.prod(self._step_shape).item())
+        one_batch = self._step_shape[1] == examples.rows
+        self._seed = recipe.seed if recipe.shuffle and not one_batch else None
+        self._order: tuple[int, np.ndarray] | None = None
+
+    def take(self, first: int, most: int, until_epoch: int) -> Steps:
+        most = min(most, max(1, 2**22 // np.prod(self._step_shape).item()))
+        parts = []
+        while most and self.epoch < until_epoch:
+            parts.append(self._epoch_rows()[self.epoch_step : self.epoch_step + most])
+            most -= len(parts[-1])
+            finished, self.epoch_step = divmod(
+                self.epoch_step + len(parts[-1]), self.steps_per_epoch
+            )
+            self.epoch += finished
+        return Steps(self.examples, np.concatenate(parts), first)
+
+    def fingerprint(self) -> str:
+        return self.examples.fingerprint()
+
+    def _epoch_rows(self) -> Int[np.ndarray, "steps batches batch_size"]:
+        if self._order is None or (self._seed is not None and self._order[0] != self.epoch):
+            order = np.arange(self.examples.rows)
+            if self._seed is not None:
+                np.random.default_rng([self._seed, self.epoch]).shuffle(order)
+            self._order = self.epoch, into_steps(order, self._step_shape)
+        return self._order[1]
+
+
+def step_shape(recipe: Recipe, rows: int) -> tuple[int, int]:
+    """The batches in a step and the rows in a batch, no larger than `rows` can fill."""
+    batch_size = min(recipe.batch_size or rows, rows)
+    return min(recipe.accumulate, -(-rows // batch_size)), batch_size
+
+
+def into_steps(
+    order: Int[np.ndarray, " rows"], shape: tuple[int, int]
+) -> Int[np.ndarray, "steps batches batch_size"]:
+    padding = -len(order) % (shape[0] * shape[1])
+    return np.concatenate([order, np.full(padding, -1)]).reshape(-1, *shape)
