@@ -1,0 +1,35 @@
+"""Flax NNX models and Optax optimizers that take PyTorch's training steps."""
+
+import importlib
+from types import ModuleType
+
+from jax_impl import activations, layers
+from jax_impl.gradients import accumulate_gradients
+from jax_impl.losses import build_loss
+from jax_impl.models import build_model
+from jax_impl.optim import build_optimizer, loss_scale
+from jax_impl.schedules import build_schedule
+from jax_impl.state import restore, snapshot
+from jax_impl.train import fit, predict
+
+__all__ = [
+    "accumulate_gradients",
+    "activations",
+    "build_loss",
+    "build_model",
+    "build_optimizer",
+    "build_schedule",
+    "fit",
+    "layers",
+    "loss_scale",
+    "predict",
+    "restore",
+    "snapshot",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Loads the modules that need `datasets`, tokenizers, pandas or matplotlib on first use."""
+    if name not in ("data", "plots", "tabular", "text"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.{name}")

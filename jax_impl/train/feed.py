@@ -1,0 +1,94 @@
+"""Gathering the rows of many steps into the few fixed shapes that get compiled.
+
+Rows are gathered on the host, a few megabytes at a time, while the device works on the ones
+before. So the data is never copied whole, and no compiled shape depends on its length.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from jax_impl.gradients import Batch
+from jax_impl.train.placement import Placement
+from jax_impl.transfer import aligned_empty
+from spec.arrays import Rows
+from spec.training.batches import Steps
+from spec.training.examples import Examples
+
+_BYTES_A_CALL = 2**23
+MOST_STEPS_A_CALL = 1024
+
+
+class Call(NamedTuple):
+    """The data of `count` steps: stacks with leading axes `(steps, batches, rows)`.
+
+    The step axis may be longer than `count`. If it is 1, every step takes that same data.
+    """
+
+    stacks: tuple[Batch, ...]
+    count: int
+
+
+class Feed:
+    """Turns steps into calls.
+
+    With `pads`, a short batch is filled up with rows that the loss leaves out, and so needs no
+    program of its own. That is only sound if no row's output depends on another.
+    """
+
+    def __init__(self, placement: Placement, *, pads: bool) -> None:
+        self._placement = placement
+        self._pads = pads
+        self._whole: tuple[Examples, tuple[Batch, ...]] | None = None
+
+    def calls(self, steps: Steps) -> Iterator[Call]:
+        examples, rows = steps.examples, steps.rows
+        if (
+            rows[0].size == examples.rows
+            and (rows.reshape(len(rows), -1) == np.arange(examples.rows)).all()
+        ):
+            if self._whole is None or self._whole[0] is not examples:
+                self._whole = examples, jax.device_put(self._stacks(examples, rows[:1], 1))
+            for start in range(0, len(rows), MOST_STEPS_A_CALL):
+                yield Call(self._whole[1], min(MOST_STEPS_A_CALL, len(rows) - start))
+            return
+        step_bytes = rows[0].size * sum(array[0].nbytes for array in jax.tree.leaves(examples))
+        capacity = int(np.clip(_BYTES_A_CALL // step_bytes, 1, MOST_STEPS_A_CALL))
+        sizes = np.zeros(len(rows)) if self._pads else (rows >= 0).sum((1, 2))
+        for alike in np.split(rows, np.flatnonzero(np.diff(sizes)) + 1):
+            for start in range(0, len(alike), capacity):
+                part = alike[start : start + capacity]
+                yield Call(self._stacks(examples, part, capacity), len(part))
+
+    def _stacks(
+        self, examples: Examples, rows: Int[np.ndarray, "steps batches size"], capacity: int
+    ) -> tuple[Batch, ...]:
+        if self._pads:
+            real = np.zeros((capacity, *rows.shape[1:]), bool)
+            real[: len(rows)] = rows >= 0
+            filled = np.where(rows >= 0, rows, rows[:, :1, :1])
+            stacks = [_gather(examples, filled, capacity)._replace(real=real)]
+        else:
+            full, remainder = divmod((rows[0] >= 0).sum(), rows.shape[2])
+            parts = rows[:, :full], rows[:, full : full + 1, :remainder]
+            stacks = [_gather(examples, part, capacity) for part in parts if part.size]
+        return self._placement.put(tuple(stacks), rows_axis=2)
+
+
+def _gather(
+    examples: Examples, rows: Int[np.ndarray, "steps batches size"], capacity: int
+) -> Batch:
+    def take(array: Rows) -> np.ndarray:
+        dtype = jax.dtypes.canonicalize_dtype(array.dtype)
+        taken = aligned_empty((capacity, *rows.shape[1:], *array.shape[1:]), dtype)
+        if array.dtype == dtype and array.flags.c_contiguous:
+            # The rows are in range, and only "clip" writes straight into `out`.
+            np.take(array, rows, axis=0, out=taken[: len(rows)], mode="clip")
+        else:
+            taken[: len(rows)] = array[rows]
+        return taken
+
+    return Batch(examples.inputs.map(take), take(examples.targets))
