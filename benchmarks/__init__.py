@@ -1,0 +1,1 @@
+"""Lockstep against the fastest peer on the same work: `python -m benchmarks`."""

@@ -1,0 +1,106 @@
+"""Timing one job, with ours and its peers taking turns."""
+
+import importlib
+import os
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+
+Setup = Callable[[], Callable[[], object]]
+"""Loads what a contestant needs, untimed, and gives the call to time. That must end its work."""
+
+
+class Job(NamedTuple):
+    """One row of the table. With `cold`, each of our timed calls compiles anew."""
+
+    name: str
+    ours: Setup
+    peers: Mapping[str, Setup]
+    target: float | None = None
+    repeats: int = 5
+    cold: bool = False
+
+
+class Result(NamedTuple):
+    """Times are medians, and `ratio` is the median of the ratios within each turn."""
+
+    seconds: float
+    peer: str
+    peer_seconds: float
+    ratio: float
+    compile_seconds: float
+    peak_bytes: int
+
+
+def data_path(name: str) -> Path:
+    if "LOCKSTEP_DATA" not in os.environ:
+        sys.exit("set LOCKSTEP_DATA to the folder of data sets described in docs/benchmarks.md")
+    return Path(os.environ["LOCKSTEP_DATA"]) / name
+
+
+def jobs_of(module: str) -> list[Job]:
+    return importlib.import_module(f"benchmarks.jobs.{module}").JOBS
+
+
+def run(module: str, index: int, repeats: int | None) -> Result:
+    job = jobs_of(module)[index]
+    return measure(job._replace(repeats=repeats or job.repeats))
+
+
+def measure(job: Job) -> Result:
+    """Call in a fresh process: the peak memory is the process's, read before any peer runs."""
+    ours = job.ours()
+    compile_seconds = _compile_seconds(ours)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+    peers = {name: setup() for name, setup in job.peers.items()}
+    for peer in peers.values():
+        peer()
+    our_times, times = [], {name: [] for name in peers}
+    for _ in range(job.repeats):
+        if job.cold:
+            jax.clear_caches()
+        our_times.append(_seconds(ours))
+        for name, peer in peers.items():
+            times[name].append(_seconds(peer))
+    best = min(times, key=lambda name: statistics.median(times[name]))
+    ratio = statistics.median(t / o for t, o in zip(times[best], our_times, strict=True))
+    return Result(
+        statistics.median(our_times),
+        best,
+        statistics.median(times[best]),
+        ratio,
+        compile_seconds,
+        peak,
+    )
+
+
+def _seconds(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def _compile_seconds(call: Callable[[], object]) -> float:
+    """Runs the call, and gives the time that JAX spent tracing, lowering or compiling."""
+    spans = []
+
+    def listen(event: str, start: float, end: float, **_: object) -> None:
+        if event.startswith("/jax/core/compile/"):
+            spans.append((start, end))
+
+    jax.monitoring.register_event_time_span_listener(listen)
+    call()
+    jax.monitoring.unregister_event_time_span_listener(listen)
+    total = covered = 0.0
+    for start, end in sorted(spans):  # they nest, so their sum would count twice
+        total += max(0.0, end - max(start, covered))
+        covered = max(covered, end)
+    return total
