@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 from jax.typing import DTypeLike
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from jax_impl.activations import ACTIVATIONS
 from jax_impl.layers import Dropout, LayerNorm, Linear
@@ -96,6 +96,14 @@ class BertLayer(nnx.Module):
         if isinstance(found, Attended):
             return Attended(self._feed_forward(found.last_hidden_state), found.attentions)
         return self._feed_forward(found)
+
+    def at(
+        self, picks: Int[Array, " picks"], hidden_states: States, attention_mask: Mask
+    ) -> Float[Array, "picks hidden"]:
+        """The output for some tokens only, which are counted along the rows."""
+        context = self.attention.self(hidden_states, attention_mask)
+        context, residual = (x.reshape(-1, x.shape[-1])[picks] for x in (context, hidden_states))
+        return self._feed_forward(self.attention.output(context, residual))
 
     def _feed_forward(self, x: Hidden) -> Hidden:
         return self.output(self.intermediate(x), x)

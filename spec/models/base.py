@@ -31,6 +31,14 @@ Activation = Literal[
 class Model(Spec):
     """A model whose output for one row does not depend on the other rows of the batch."""
 
+    @property
+    def per_token(self) -> bool:
+        """Whether it takes padded tokens, and its output is `(rows, tokens, classes)`.
+
+        Class losses then read the last axis, and `predict` gives zeros for padding.
+        """
+        return False
+
     @abc.abstractmethod
     def parameters(self) -> dict[str, Parameter]:
         """Each parameter under PyTorch's name. A tied one is listed once."""
