@@ -14,7 +14,9 @@ from spec.initializers import (
     XavierUniform,
 )
 from spec.losses import MSE, NLL, BCEWithLogits, CrossEntropy, Hinge, Loss
+from spec.models.attention import SelfAttention
 from spec.models.base import Model
+from spec.models.bert_layer import BertLayer
 from spec.models.mlp import MLP
 from spec.optimizers import (
     ASGD,
@@ -57,6 +59,7 @@ __all__ = [
     "AdamW",
     "Adamax",
     "BCEWithLogits",
+    "BertLayer",
     "Checkpoint",
     "ClipNorm",
     "ClipValue",
@@ -86,6 +89,7 @@ __all__ = [
     "Recipe",
     "Rprop",
     "Schedule",
+    "SelfAttention",
     "StepLR",
     "Uniform",
     "XavierNormal",

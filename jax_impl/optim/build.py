@@ -43,6 +43,7 @@ class Description:
     optimizer: spec.Optimizer
     schedule: spec.Schedule | None
     namings: tuple[tuple[str, Naming], ...]
+    scaler: spec.GradScaler | None
 
 
 def build_optimizer(
@@ -73,7 +74,7 @@ def build_optimizer(
 
     def describe(params: optax.Params) -> Description:
         return Description(
-            optimizer, schedule, tuple(_namings(leaves_by_path(params), namings).items())
+            optimizer, schedule, tuple(_namings(leaves_by_path(params), namings).items()), scaler
         )
 
     steps = torch_steps(optimizer, schedule, clip, namings)

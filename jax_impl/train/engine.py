@@ -29,6 +29,8 @@ from spec.training.engine import Engine
 
 
 class JaxEngine(Engine):
+    prefetches = True
+
     def __init__(
         self,
         model: nnx.Module,
@@ -171,7 +173,9 @@ class JaxEngine(Engine):
 
     def _description(self) -> Description:
         assert self.recipe.optimizer is not None
-        return Description(self.recipe.optimizer, self.recipe.schedule, self._program.namings)
+        return Description(
+            self.recipe.optimizer, self.recipe.schedule, self._program.namings, self._program.scaler
+        )
 
 
 def _copy(state: State) -> State:

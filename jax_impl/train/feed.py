@@ -46,10 +46,7 @@ class Feed:
 
     def calls(self, steps: Steps) -> Iterator[Call]:
         examples, rows = steps.examples, steps.rows
-        if (
-            rows[0].size == examples.rows
-            and (rows.reshape(len(rows), -1) == np.arange(examples.rows)).all()
-        ):
+        if steps.whole:
             if self._whole is None or self._whole[0] is not examples:
                 self._whole = examples, jax.device_put(self._stacks(examples, rows[:1], 1))
             for start in range(0, len(rows), MOST_STEPS_A_CALL):

@@ -1,5 +1,6 @@
 """The order in which rows reach the model. One seed gives the same order in both frameworks."""
 
+from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -19,6 +20,11 @@ class Steps(NamedTuple):
     rows: Int[np.ndarray, "steps batches batch_size"]
     first: int
 
+    @property
+    def whole(self) -> bool:
+        """Whether each step is one batch of all the examples, in their order."""
+        return self.rows.shape[1:] == (1, self.examples.rows)
+
     def head(self, count: int) -> "Steps":
         return self._replace(rows=self.rows[:count])
 
@@ -37,6 +43,9 @@ class Source(Protocol):
     def take(self, first: int, most: int, until_epoch: int) -> Steps:
         """Moves on by up to `most` steps, the first numbered `first`, but not past an epoch."""
 
+    def parts(self) -> Iterable[Examples]:
+        """All the rows, whatever the position."""
+
     def fingerprint(self) -> str:
         """A digest that tells this data from other data."""
 
@@ -49,11 +58,16 @@ class InMemory:
         self.epoch = self.epoch_step = 0
         self._step_shape = step_shape(recipe, examples.rows)
         self.steps_per_epoch = -(-examples.rows // np.prod(self._step_shape).item())
-        one_batch = self._step_shape[1] == examples.rows
-        self._seed = recipe.seed if recipe.shuffle and not one_batch else None
+        self._whole = self._step_shape == (1, examples.rows)
+        self._seed = recipe.seed if recipe.shuffle else None
         self._order: tuple[int, np.ndarray] | None = None
 
     def take(self, first: int, most: int, until_epoch: int) -> Steps:
+        if self._whole:  # nothing to shuffle, and perhaps thousands of epochs at once
+            count = min(most, until_epoch - self.epoch)
+            self.epoch += count
+            rows = np.broadcast_to(np.arange(self.examples.rows), (count, *self._step_shape))
+            return Steps(self.examples, rows, first)
         most = min(most, max(1, 2**22 // np.prod(self._step_shape).item()))
         parts = []
         while most and self.epoch < until_epoch:
@@ -65,11 +79,14 @@ class InMemory:
             self.epoch += finished
         return Steps(self.examples, np.concatenate(parts), first)
 
+    def parts(self) -> Iterable[Examples]:
+        return [self.examples]
+
     def fingerprint(self) -> str:
         return self.examples.fingerprint()
 
     def _epoch_rows(self) -> Int[np.ndarray, "steps batches batch_size"]:
-        if self._order is None or (self._seed is not None and self._order[0] != self.epoch):
+        if self._order is None or self._order[0] != self.epoch:
             order = np.arange(self.examples.rows)
             if self._seed is not None:
                 np.random.default_rng([self._seed, self.epoch]).shuffle(order)

@@ -26,6 +26,10 @@ class Engine(abc.ABC):
     leads: bool = True
     """Among processes that train together, whether this one writes files and shows progress."""
 
+    prefetches: bool = False
+    """Whether a stream may be read on another thread. A DataLoader draws from PyTorch's generator,
+    which PyTorch's own steps need for dropout."""
+
     def __init__(
         self, model: Any, recipe: Recipe, custom_loss: Any, custom_optimizer: Any, dtype: np.dtype
     ) -> None:

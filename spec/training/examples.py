@@ -20,13 +20,20 @@ class Examples(NamedTuple):
     def rows(self) -> int:
         return len(self.targets)
 
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.named().values())
+
+    def named(self) -> dict[str, Rows]:
+        return self.inputs.named() | {"targets": self.targets}
+
     def take(self, rows: slice | np.ndarray) -> "Examples":
         return Examples(self.inputs.map(lambda array: array[rows]), self.targets[rows])
 
     def fingerprint(self) -> str:
         """A digest of the values, which is the same whatever integer type they came in."""
         digest = hashlib.sha256()
-        for name, array in sorted((self.inputs.named() | {"targets": self.targets}).items()):
+        for name, array in sorted(self.named().items()):
             digest.update(f"{name}{array.shape}".encode())
             dtype = array.dtype if array.dtype.kind == "f" else np.int64
             for part in np.array_split(array, 1 + array.size // 2**22):

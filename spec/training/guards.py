@@ -14,6 +14,8 @@ from jaxtyping import Float
 from spec.training.batches import Steps
 from spec.training.engine import Engine
 
+_MOST_BYTES_HELD = 2**25
+
 
 class NonFiniteLossError(FloatingPointError, ValueError):
     """Optimizer step `step`, counted from 0, met a loss or left weights that are not finite."""
@@ -78,12 +80,18 @@ class GuardedSteps:
         self._budget = Budget(share=0.01, least_seconds=0.5)
         self._mark: object = None
         self._since_mark: list[Steps] = []
+        self._bytes_held = 0
         self._infinite_from_the_start = self._non_finite()  # such as a buffer that holds a mask
 
     def run(self, steps: Steps) -> Float[np.ndarray, " steps"]:
         # Replaying needs the rows too, and a stream's must not pile up.
-        other_rows = self._since_mark and self._since_mark[0].examples is not steps.examples
-        if other_rows or self._engine.agree(self._budget.due) or not self._since_mark:
+        if self._since_mark and self._since_mark[-1].examples is not steps.examples:
+            self._bytes_held += self._since_mark[-1].examples.nbytes
+        if (
+            self._bytes_held > _MOST_BYTES_HELD
+            or self._engine.agree(self._budget.due)
+            or not self._since_mark
+        ):
             with self._budget.spend():
                 self.settle()
                 self._mark = self._engine.mark()
@@ -101,7 +109,7 @@ class GuardedSteps:
             last = self._since_mark[-1]
             step = last.first + len(last.rows) - 1
             self._fail(f"{min(bad)!r} is not finite after step {step}", step)
-        self._mark, self._since_mark = None, []
+        self._mark, self._since_mark, self._bytes_held = None, [], 0
 
     def _fail(self, what: str, step: int) -> NoReturn:
         def is_bad(before: int) -> bool:

@@ -17,6 +17,7 @@ from spec.training.engine import Engine
 from spec.training.examples import read_examples
 from spec.training.guards import Budget, GuardedSteps, interrupts_held
 from spec.training.resuming import load_to_resume
+from spec.training.streams import Stream, is_stream
 from spec.training.validation import Validator, judge
 
 Callback = Callable[[History], bool | None]
@@ -35,10 +36,10 @@ class Loop:
         self._recipe = recipe = engine.recipe
         if valid is None and (recipe.early_stopping or recipe.metrics):
             raise ValueError("early stopping and metrics need valid=(inputs, targets)")
-        self._source: Source = InMemory(read_examples(train, engine, "train"), recipe)
+        self._source = _source(train, engine, "train")
         self._validator = None
         if valid is not None:
-            self._validator = Validator(read_examples(valid, engine, "valid"), engine)
+            self._validator = Validator(_source(valid, engine, "valid"), engine)
         self._steps = GuardedSteps(engine)
         self._stride = 1
         self._step = 0
@@ -137,7 +138,7 @@ class Loop:
             recipe=self._recipe,
             custom_loss=None if loss is None else getattr(loss, "__name__", type(loss).__name__),
             data=self._source.fingerprint()
-            + (f"+{self._validator.examples.fingerprint()}" if self._validator else ""),
+            + (f"+{self._validator.source.fingerprint()}" if self._validator else ""),
             epoch_step=0,
         )
         if not engine.agree(path.exists()):
@@ -163,3 +164,9 @@ class Loop:
                 best_weights=self._best_weights,
             ).save(self._path)
         self._saved_step = self._step
+
+
+def _source(data: Any, engine: Engine, label: str) -> Source:
+    if is_stream(data):
+        return Stream(data, engine, label)
+    return InMemory(read_examples(data, engine, label), engine.recipe)

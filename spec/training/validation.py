@@ -7,49 +7,51 @@ import numpy as np
 
 from spec import metrics
 from spec.recipe import EarlyStopping
+from spec.training.batches import Source
 from spec.training.engine import Engine
-from spec.training.examples import Examples
 
 _OUTPUTS_AT_ONCE = 2**24
 
 
 class Validator:
-    """Gives the loss and the recipe's metrics on a fixed set of examples."""
+    """Gives the loss and the recipe's metrics on held-out data."""
 
-    def __init__(self, examples: Examples, engine: Engine) -> None:
-        self.examples = examples
+    def __init__(self, source: Source, engine: Engine) -> None:
+        self.source = source
         self._engine = engine
         stopping = engine.recipe.early_stopping
         wanted = ["loss", *engine.recipe.metrics, *([stopping.metric] if stopping else [])]
         self._names = list(dict.fromkeys(wanted))
-        row_shape = engine.row_shape(examples.inputs)
+        self._regression = [name for name in self._names if name not in ("loss", "accuracy")]
+        inputs, targets = next(iter(source.parts()))
+        row_shape = engine.row_shape(inputs)
         self._rows_at_once = max(1, _OUTPUTS_AT_ONCE // math.prod(row_shape))
-        if {"r2", "mrrmse"} & set(wanted) and math.prod(row_shape) != examples.targets[0].size:
+        if self._regression and math.prod(row_shape) != targets[0].size:
             raise ValueError(
-                f"r2 and mrrmse need a target for each output, but a row of outputs has shape "
-                f"{row_shape} and a row of targets {examples.targets.shape[1:]}"
+                f"{self._regression[0]} needs a target for each output, but a row of outputs has "
+                f"shape {row_shape} and a row of targets {targets.shape[1:]}"
             )
 
     def __call__(self) -> dict[str, float]:
         loss = self._engine.loss
-        regression = [name for name in self._names if name not in ("loss", "accuracy")]
         total = divisor = 0.0
-        hits, kept = [], []
-        for start in range(0, self.examples.rows, self._rows_at_once):
-            inputs, targets = self.examples.take(slice(start, start + self._rows_at_once))
-            outputs, part, weight = self._engine.evaluate(inputs, targets)
-            total, divisor = total + part, divisor + weight
-            if "accuracy" in self._names:
-                hits.append(metrics.hits(outputs, targets, loss))
-            if regression:
-                kept.append(outputs)
+        hits, pairs = [], []
+        for part in self.source.parts():
+            for start in range(0, part.rows, self._rows_at_once):
+                inputs, targets = part.take(slice(start, start + self._rows_at_once))
+                outputs, summed, weight = self._engine.evaluate(inputs, targets)
+                total, divisor = total + summed, divisor + weight
+                if "accuracy" in self._names:
+                    hits.append(metrics.hits(outputs, targets, loss))
+                if self._regression:
+                    pairs.append((outputs, targets))
         if loss is not None and loss.reduction == "sum":
             divisor = 1.0
         scores = {"loss": total / divisor if divisor else math.nan}
         if hits:
             scores["accuracy"] = float(np.concatenate(hits).mean())
-        for name in regression:
-            scores[name] = getattr(metrics, name)(np.concatenate(kept), self.examples.targets)
+        for name in self._regression:
+            scores[name] = getattr(metrics, name)(*map(np.concatenate, zip(*pairs, strict=True)))
         return {name: scores[name] for name in self._names}
 
 
