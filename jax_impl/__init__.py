@@ -8,6 +8,7 @@ from jax_impl.gradients import accumulate_gradients
 from jax_impl.losses import build_loss
 from jax_impl.models import build_model
 from jax_impl.optim import build_optimizer, loss_scale
+from jax_impl.pretrained import from_pretrained, save_pretrained
 from jax_impl.schedules import build_schedule
 from jax_impl.state import restore, snapshot
 from jax_impl.train import fit, predict
@@ -20,10 +21,12 @@ __all__ = [
     "build_optimizer",
     "build_schedule",
     "fit",
+    "from_pretrained",
     "layers",
     "loss_scale",
     "predict",
     "restore",
+    "save_pretrained",
     "snapshot",
 ]
 

@@ -16,6 +16,8 @@ from spec.initializers import (
 from spec.losses import MSE, NLL, BCEWithLogits, CrossEntropy, Hinge, Loss
 from spec.models.attention import SelfAttention
 from spec.models.base import Model
+from spec.models.bert import Bert
+from spec.models.bert_heads import MaskedLM, SequenceClassification, TokenClassification
 from spec.models.bert_layer import BertLayer
 from spec.models.mlp import MLP
 from spec.optimizers import (
@@ -59,6 +61,7 @@ __all__ = [
     "AdamW",
     "Adamax",
     "BCEWithLogits",
+    "Bert",
     "BertLayer",
     "Checkpoint",
     "ClipNorm",
@@ -78,6 +81,7 @@ __all__ = [
     "KaimingUniform",
     "LinearWarmup",
     "Loss",
+    "MaskedLM",
     "Model",
     "Muon",
     "NAdam",
@@ -90,7 +94,9 @@ __all__ = [
     "Rprop",
     "Schedule",
     "SelfAttention",
+    "SequenceClassification",
     "StepLR",
+    "TokenClassification",
     "Uniform",
     "XavierNormal",
     "XavierUniform",

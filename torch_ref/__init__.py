@@ -5,6 +5,7 @@ from torch_ref.gradients import accumulate_gradients
 from torch_ref.losses import build_loss
 from torch_ref.models import build_model
 from torch_ref.optim import build_optimizer, clip_gradients
+from torch_ref.pretrained import from_pretrained, save_pretrained
 from torch_ref.schedules import build_schedule
 from torch_ref.state import restore, snapshot
 from torch_ref.train import fit, predict
@@ -18,7 +19,9 @@ __all__ = [
     "build_schedule",
     "clip_gradients",
     "fit",
+    "from_pretrained",
     "predict",
     "restore",
+    "save_pretrained",
     "snapshot",
 ]
