@@ -1,0 +1,27 @@
+"""What the figures share: their axes, their strokes, and text that stays text."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+
+# A wide pale band under a thin dark line: both can be seen where they coincide.
+BAND: dict[str, Any] = {"linewidth": 6, "alpha": 0.35, "solid_capstyle": "butt", "zorder": 2}
+LINE: dict[str, Any] = {"linewidth": 1.4, "zorder": 3}
+
+# Matplotlib reads what stands between two dollar signs as a formula.
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
+def axes(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:
+    """The caller's axes, or those of a new figure."""
+    return plt.subplots(figsize=size, layout="constrained")[1] if ax is None else ax
+
+
+def legend(ax: Axes, handles: Sequence[Artist], names: Iterable[object], **options: Any) -> None:
+    """A legend that shows each name as it is, even one with a leading underscore."""
+    box = ax.legend(handles, ["-"] * len(handles), fontsize="small", **options)
+    for text, name in zip(box.get_texts(), names, strict=True):
+        text.set(text=str(name), **LITERAL)
