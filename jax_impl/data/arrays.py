@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Shaped
 
-from jax_impl.data import cells, images
+from jax_impl import cells
+from jax_impl.data import images
 from jax_impl.data.sources import open_split
 from spec.arrays import Rows
 from spec.storage import PathLike

@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jax_impl.data import cells
+from jax_impl import cells
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_LINES = 100

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from jax_impl.data.cells import Decimal
+from jax_impl.cells import Decimal
 from jax_impl.data.delimited import read_delimited
 from spec.messages import suggestion
 from spec.storage import PathLike
