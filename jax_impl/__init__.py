@@ -12,6 +12,7 @@ from jax_impl.pretrained import from_pretrained, save_pretrained
 from jax_impl.schedules import build_schedule
 from jax_impl.state import restore, snapshot
 from jax_impl.train import fit, predict
+from jax_impl.train.sweep import sweep
 
 __all__ = [
     "accumulate_gradients",
@@ -28,6 +29,7 @@ __all__ = [
     "restore",
     "save_pretrained",
     "snapshot",
+    "sweep",
 ]
 
 

@@ -19,7 +19,9 @@ from spec.models.base import Model
 from spec.models.bert import Bert
 from spec.models.bert_heads import MaskedLM, SequenceClassification, TokenClassification
 from spec.models.bert_layer import BertLayer
+from spec.models.embedding_net import EmbeddingNet
 from spec.models.mlp import MLP
+from spec.models.row_encoder import RowEncoder
 from spec.optimizers import (
     ASGD,
     SGD,
@@ -72,6 +74,7 @@ __all__ = [
     "CosineWarmup",
     "CrossEntropy",
     "EarlyStopping",
+    "EmbeddingNet",
     "ExponentialLR",
     "GradScaler",
     "Group",
@@ -91,6 +94,7 @@ __all__ = [
     "RAdam",
     "RMSprop",
     "Recipe",
+    "RowEncoder",
     "Rprop",
     "Schedule",
     "SelfAttention",
