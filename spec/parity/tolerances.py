@@ -34,6 +34,22 @@ CANCELLATION = 1e-3
 rounding, and is judged as if it were that large."""
 
 
+ERROR_GROWTH = 10
+"""In a trace, how many times a tensor's measured rounding noise its error may be."""
+
+
+VISIBLE = 4
+"""How many times larger than its background an effect must be to count as seen."""
+
+
+UNEXPLAINED = 0.02
+"""The share of a difference that a named cause may leave unaccounted for."""
+
+
+KINK_SHARE = 1e-3
+"""The share of a tensor's elements that rounding may put on the other side of a kink."""
+
+
 def for_dtype(dtype: np.dtype | str) -> Tolerance:
     """The tolerance for results computed in this type."""
     return Tolerance[str(dtype).upper()]
