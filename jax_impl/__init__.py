@@ -8,9 +8,11 @@ from jax_impl.gradients import accumulate_gradients
 from jax_impl.losses import build_loss
 from jax_impl.models import build_model
 from jax_impl.optim import build_optimizer, loss_scale
+from jax_impl.optimizer_tracing import trace_optimizer
 from jax_impl.pretrained import from_pretrained, save_pretrained
 from jax_impl.schedules import build_schedule
 from jax_impl.state import restore, snapshot
+from jax_impl.tracing import trace
 from jax_impl.train import fit, predict
 from jax_impl.train.sweep import sweep
 
@@ -30,6 +32,8 @@ __all__ = [
     "save_pretrained",
     "snapshot",
     "sweep",
+    "trace",
+    "trace_optimizer",
 ]
 
 

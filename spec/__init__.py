@@ -38,6 +38,10 @@ from spec.optimizers import (
     RMSprop,
     Rprop,
 )
+from spec.parity.comparison import compare
+from spec.parity.report import Cause, Report
+from spec.parity.trace import Trace
+from spec.parity.updates import OptimizerTrace
 from spec.recipe import ClipNorm, ClipValue, EarlyStopping, GradScaler, Recipe
 from spec.schedules import (
     ConstantWarmup,
@@ -65,6 +69,7 @@ __all__ = [
     "BCEWithLogits",
     "Bert",
     "BertLayer",
+    "Cause",
     "Checkpoint",
     "ClipNorm",
     "ClipValue",
@@ -91,9 +96,11 @@ __all__ = [
     "NonFiniteLossError",
     "Normal",
     "Optimizer",
+    "OptimizerTrace",
     "RAdam",
     "RMSprop",
     "Recipe",
+    "Report",
     "RowEncoder",
     "Rprop",
     "Schedule",
@@ -101,8 +108,10 @@ __all__ = [
     "SequenceClassification",
     "StepLR",
     "TokenClassification",
+    "Trace",
     "Uniform",
     "XavierNormal",
     "XavierUniform",
+    "compare",
     "metrics",
 ]

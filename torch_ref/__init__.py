@@ -5,9 +5,11 @@ from torch_ref.gradients import accumulate_gradients
 from torch_ref.losses import build_loss
 from torch_ref.models import build_model
 from torch_ref.optim import build_optimizer, clip_gradients
+from torch_ref.optimizer_tracing import trace_optimizer
 from torch_ref.pretrained import from_pretrained, save_pretrained
 from torch_ref.schedules import build_schedule
 from torch_ref.state import restore, snapshot
+from torch_ref.tracing import trace
 from torch_ref.train import fit, predict
 
 __all__ = [
@@ -24,4 +26,6 @@ __all__ = [
     "restore",
     "save_pretrained",
     "snapshot",
+    "trace",
+    "trace_optimizer",
 ]
