@@ -6,7 +6,6 @@ import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 
 import spec
 from jax_impl.plots import style
@@ -29,6 +28,20 @@ def curves(histories: Mapping[str, spec.History], ax: Axes | None = None) -> Axe
         for index, values in enumerate(losses)
     ]
     style.legend(ax, lines, histories)
+    return _label(ax, losses, block)
+
+
+def race(runs: Mapping[str, tuple[spec.History, spec.History]], ax: Axes | None = None) -> Axes:
+    """`curves` for named pairs of runs, PyTorch's and then JAX's, with one colour to a pair."""
+    pairs = [(_losses(reference), _losses(candidate)) for reference, candidate in runs.values()]
+    losses = [values for pair in pairs for values in pair]
+    block = _block(losses)
+    ax = style.axes(ax)
+    lines = []
+    for index, (expected, actual) in enumerate(pairs):
+        _draw(ax, expected, block, f"C{index}", style.BAND)
+        lines.append(_draw(ax, actual, block, f"C{index}", style.LINE))
+    style.paired_legend(ax, lines, runs)
     return _label(ax, losses, block)
 
 
@@ -61,7 +74,7 @@ def gap(reference: spec.History, candidate: spec.History, ax: Axes | None = None
     foot = 10 ** np.floor(np.log10(worst.min(where=worst > 0, initial=tolerance / 1e3)))
     ax.set_yscale("symlog", linthresh=foot)
     ax.set_ylim(0, 30 * worst.max(where=np.isfinite(worst), initial=tolerance.value))
-    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    style.whole_steps(ax)
     ax.set(title="Gap between the losses", xlabel="step", ylabel="difference / largest loss")
     name = "gap" if block == 1 else f"largest gap in {block} steps"
     names = [name, f"{tolerance.name.lower()} tolerance"]
@@ -109,7 +122,7 @@ def _label(ax: Axes, runs: list[Float[np.ndarray, " _steps"]], block: int) -> Ax
     losses = losses[np.isfinite(losses)]
     if losses.size and 0 < 10 * losses.min() < losses.max():
         ax.set_yscale("log")
-    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    style.whole_steps(ax)
     ylabel = "loss" if block == 1 else f"loss, mean of {block} steps"
     ax.set(title="Training loss", xlabel="step", ylabel=ylabel)
     return ax
