@@ -15,6 +15,7 @@ from jaxtyping import Bool, Shaped
 import spec
 from jax_impl import losses
 from jax_impl.losses import LossFunction, Output, Scalar, Target
+from jax_impl.packing import Packed
 from jax_impl.precision import autocast, check_integers, full_precision
 from spec.arrays import Inputs, main_output
 from spec.recipe import Precision
@@ -26,7 +27,7 @@ class Batch(NamedTuple):
     A stack of batches is a `Batch` with one more leading axis on each array.
     """
 
-    inputs: Inputs
+    inputs: Inputs | Packed
     targets: Shaped[Array, "rows ..."]
     real: Bool[Array, " rows"] | None = None
 
@@ -55,10 +56,14 @@ def accumulate_gradients(
     return over_stacks(model, nnx.Param, loss, stacks, precision, scale)
 
 
-def forward(model: Any, inputs: Inputs, precision: Precision | None = None) -> Output:
+def forward(model: Any, inputs: Inputs | Packed, precision: Precision | None = None) -> Output:
     """The output that a loss reads."""
+    model = autocast(model, precision)
     with full_precision():
-        output = main_output(autocast(model, precision)(*inputs.args, **inputs.kwargs))
+        if isinstance(inputs, Packed):
+            output = inputs.through(model)
+        else:
+            output = main_output(model(*inputs.args, **inputs.kwargs))
     return output if precision is None else output.astype(jnp.float32)
 
 

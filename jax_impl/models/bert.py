@@ -102,7 +102,7 @@ class Bert(nnx.Module):
 
     def packed(
         self,
-        picks: Int[Array, " picks"],
+        picks: Int[Array, " picks"] | None,
         input_ids: Ids,
         attention_mask: Mask,
         token_type_ids: Ids,
@@ -110,14 +110,17 @@ class Bert(nnx.Module):
     ) -> Float[Array, "picks outputs"]:
         """The logits, or else the hidden states, at some tokens of rows that hold several texts.
 
-        The mask keeps the texts apart. See `jax_impl.train.packing`.
+        The mask keeps the texts apart. Without `picks`, every token has an output. See `jax_impl.packing`.
         """
         bert = self if self.config.head is None else self.bert
         x = bert.embeddings(input_ids, token_type_ids, position_ids)
         *others, last = bert.encoder.layer
         for layer in others:
             x = layer(x, attention_mask)
-        x = last.at(picks, x, attention_mask)
+        if picks is None:
+            x = last(x, attention_mask).reshape(-1, x.shape[-1])
+        else:
+            x = last.at(picks, x, attention_mask)
         if not self.config.per_token:
             assert bert.pooler is not None
             x = bert.pooler(x[:, None])

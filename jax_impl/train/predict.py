@@ -1,6 +1,7 @@
 """Running a model on any number of rows, in a few compiled shapes."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from jax.sharding import Mesh
 
 from jax_impl.gradients import forward
 from jax_impl.losses import Output
+from jax_impl.packing import Texts, Wanted
 from jax_impl.precision import check_integers, require_dtype
 from jax_impl.train.placement import Placement
 from jax_impl.transfer import aligned_empty
@@ -60,6 +62,19 @@ def outputs(
         return np.array(np.asarray(placement.local(_evaluate(placement, model, padded)))[:rows])
 
     return in_batches(run, inputs, batch_size, progress)
+
+
+def at_tokens(
+    model: nnx.Module, inputs: Any, wanted: Wanted, *, more: bool = False
+) -> Iterator[tuple[int, Rows]]:
+    """Each text's number and the outputs at its `wanted` tokens, in any order of the texts."""
+    arrays = read_inputs(inputs, config_of(model), weight_dtype(model))
+    texts, placement = Texts(arrays, wanted), Placement(None)
+    for layout, shape in texts.in_calls(1, more=more):
+        packed, where = texts.pack(layout, shape)
+        values = np.asarray(_evaluate(placement, model, packed))[where]
+        members = sorted(text for row in layout for text in row)
+        yield from zip(members, np.split(values, texts.picks[members].cumsum()[:-1]), strict=True)
 
 
 def row_shape(model: nnx.Module, inputs: Inputs) -> Shape:
