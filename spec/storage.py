@@ -26,15 +26,20 @@ def replacing(path: PathLike) -> Iterator[Path]:
     target = Path(path).resolve()
     if target.is_dir():
         raise IsADirectoryError(f"{path} is a folder; give the path of a file")
+    if target.exists() and not target.is_file():
+        raise OSError(f"{path} is a device or a pipe; give the path of a file")
     # A fixed name, so that the next write clears what a killed one left.
     staging = target.with_name(f".{target.name}.partial")
-    staging.mkdir(parents=True, exist_ok=True)
+    try:
+        staging.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise type(error)(error.errno, f"could not write {path}: {error.strerror}") from error
     try:
         draft = staging / f"{os.getpid()}{target.suffix}"
         yield draft
-        # safetensors makes its files private; the new folder's mode shows the user's umask.
-        draft.chmod(staging.stat().st_mode & 0o666)
         with draft.open("rb+") as file:
+            # safetensors makes its files private; the new folder's mode shows the user's umask.
+            draft.chmod((target if target.exists() else staging).stat().st_mode & 0o666)
             os.fsync(file.fileno())
         draft.replace(target)
     finally:
@@ -51,7 +56,11 @@ def write_tensors(
         try:
             safetensors.numpy.save_file(contiguous, draft, metadata)
         except safetensors.SafetensorError as error:
-            raise OSError(f"could not write {path}, which is left as it was: {error}") from error
+            raise unwritten(path, error) from error
+
+
+def unwritten(path: PathLike, cause: BaseException) -> OSError:
+    return OSError(f"could not write {path}, which is left as it was: {cause}")
 
 
 def write(
@@ -76,8 +85,9 @@ def reading(path: PathLike, kind: str) -> Iterator[tuple[dict[str, Any], Tensors
         stored = file.get_tensors()
     try:
         yield header["fields"], {name: stored[first] for name, first in header["tensors"].items()}
-    except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is a damaged {kind}: {error!r}") from error
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        problem = f"{path} is a damaged {kind}, or needs a newer release: {error!r}"
+        raise ValueError(problem) from error
 
 
 def kind_of(path: PathLike) -> str:
@@ -86,21 +96,34 @@ def kind_of(path: PathLike) -> str:
         return header["kind"]
 
 
-@contextlib.contextmanager
-def _open(path: PathLike) -> Iterator[tuple[dict[str, Any], Any]]:
+def is_safetensors(path: PathLike) -> bool:
+    """Whether the file starts as one does: with eight bytes of length, and then JSON."""
+    with _existing(path).open("rb") as file:
+        return file.read(9)[8:] == b"{"
+
+
+def _existing(path: PathLike) -> Path:
     if not Path(path).is_file():
         raise FileNotFoundError(f"there is no file at {path}")
+    return Path(path)
+
+
+@contextlib.contextmanager
+def _open(path: PathLike) -> Iterator[tuple[dict[str, Any], Any]]:
+    if not is_safetensors(path):
+        raise ValueError(
+            f"{path} is truncated, or is not a Lockstep file; "
+            "one from torch.save needs `lockstep convert` first"
+        )
     try:
         file = safetensors.safe_open(path, framework="np", backend="pread")
     except safetensors.SafetensorError as error:
-        raise ValueError(
-            f"{path} is truncated, or is not a Lockstep file ({error}); "
-            "a file from torch.save needs `lockstep convert` first"
-        ) from error
+        raise ValueError(f"{path} is truncated or damaged ({error})") from error
     with file:
         try:
             header = json.loads((file.metadata() or {})[_HEADER])
             newer = header["version"] > FORMAT_VERSION
+            header["kind"] = str(header["kind"])
         except (KeyError, TypeError, ValueError):
             raise ValueError(f"{path} is a safetensors file, but not one of Lockstep's") from None
         if newer:

@@ -1,6 +1,6 @@
 """The reference: every description in `spec`, in plain `torch.nn` and `torch.optim`."""
 
-from torch_ref import activations
+from torch_ref import activations, files
 from torch_ref.gradients import accumulate_gradients
 from torch_ref.losses import build_loss
 from torch_ref.models import build_model
@@ -20,6 +20,7 @@ __all__ = [
     "build_optimizer",
     "build_schedule",
     "clip_gradients",
+    "files",
     "fit",
     "from_pretrained",
     "predict",

@@ -7,12 +7,10 @@ import torch
 from torch import nn
 
 import spec
-from spec.checkpoint import ScheduleState
-from spec.matching import Match
+from spec.matching import Match, summarized
 from spec.optimizers import OPTIMIZERS, Names
 from spec.storage import Tensors
-from torch_ref.schedules import learning_rate
-from torch_ref.tensors import from_numpy, to_numpy
+from torch_ref.tensors import check_tensor, from_numpy, to_numpy
 
 Parameters = dict[Names, nn.Parameter]
 
@@ -32,7 +30,7 @@ def describe(optimizer: torch.optim.Optimizer, parameters: Parameters) -> spec.O
     """The optimizer's settings, with the rates that any scheduler started from."""
     kind = OPTIMIZERS[kind_of(optimizer)]
     assigned: dict[Names, spec.Optimizer | None] = dict.fromkeys(parameters)
-    for names, group in _members(optimizer, parameters):
+    for names, group in members(optimizer, parameters):
         settings = {key: _plain(group[key]) for key in kind().settings}
         settings["lr"] = _plain(group.get("initial_lr", group["lr"]))
         if kind is spec.Adagrad:  # PyTorch ignores a group's own value
@@ -42,80 +40,72 @@ def describe(optimizer: torch.optim.Optimizer, parameters: Parameters) -> spec.O
 
 
 def read_state(optimizer: torch.optim.Optimizer, parameters: Parameters) -> dict[str, Tensors]:
-    states = {}
-    for names, _ in _members(optimizer, parameters):
+    """The state of each parameter that has taken a step."""
+    states: dict[str, Tensors] = {}
+    for names, _ in members(optimizer, parameters):
         state = optimizer.state.get(parameters[names], {})
-        tensors = {key: to_numpy(torch.as_tensor(v)) for key, v in state.items() if v is not None}
-        if tensors and tensors.get("step") != 0:
-            states[names[0]] = tensors
+        for key, value in state.items():
+            if value is not None and state.get("step") != 0:
+                check_tensor(f"the optimizer's {key} for {names[0]!r}", value)
+                states.setdefault(names[0], {})[key] = to_numpy(value)
     return states
 
 
-def read_schedule(
-    optimizer: torch.optim.Optimizer,
-    parameters: Parameters,
-    scheduler: torch.optim.lr_scheduler.LRScheduler | None,
-) -> ScheduleState | None:
-    """Where a scheduler has taken the rates. Without it, its step is the optimizer's, if known."""
-    if scheduler is None and not any("initial_lr" in group for group in optimizer.param_groups):
-        return None
-    counts = [int(state["step"]) for state in optimizer.state.values() if "step" in state]
-    return ScheduleState(
-        step=max(counts, default=None) if scheduler is None else scheduler.last_epoch,
-        lrs={names[0]: float(group["lr"]) for names, group in _members(optimizer, parameters)},
-    )
+def read_order(
+    optimizer: torch.optim.Optimizer, parameters: Parameters
+) -> tuple[tuple[str, ...], ...]:
+    """The parameters of each group, which a `state_dict` knows only by their positions."""
+    name_of = {parameter: names[0] for names, parameter in parameters.items()}
+    return tuple(tuple(name_of[p] for p in group["params"]) for group in optimizer.param_groups)
 
 
 def problems(
     found: Match, optimizer: torch.optim.Optimizer, parameters: Parameters
 ) -> Iterator[str]:
     """Why the optimizer's groups cannot take on the checkpoint's settings."""
-    members = dict(_members(optimizer, parameters))
-    for names in parameters:
-        if (found.settings[names] is not None) != (names in members):
-            side = "checkpoint" if names in members else "optimizer"
-            yield f"{names[0]!r} is frozen in the {side} only"
+    groups = dict(members(optimizer, parameters))
+    misfits = [
+        (n, "not trained before, but trained now") for n in groups if n not in found.settings
+    ]
+    misfits += [(n, "trained before, but not now") for n in found.settings if n not in groups]
     first: dict[int, Names] = {}
-    for names, group in members.items():
-        other = first.setdefault(id(group), names)
+    for names in filter(groups.__contains__, found.settings):
+        other = first.setdefault(id(groups[names]), names)
         if any(table.get(names) != table.get(other) for table in (found.settings, found.lrs)):
-            yield f"{names[0]!r} and {other[0]!r} share a group, but their saved settings differ"
+            misfits.append((names, f"now in one group with {other[0]!r}, whose settings differed"))
+    return summarized(misfits)
 
 
-def load(
-    found: Match,
-    schedule: ScheduleState | None,
-    optimizer: torch.optim.Optimizer,
-    parameters: Parameters,
-) -> None:
+def load(found: Match, optimizer: torch.optim.Optimizer, parameters: Parameters) -> None:
     """Gives the optimizer the saved settings and state, as its `load_state_dict` does."""
-    saved = optimizer.state_dict() | {"state": {}}
-    names_of = {parameter: names for names, parameter in parameters.items()}
-    for group, live in zip(saved["param_groups"], optimizer.param_groups, strict=True):
-        for index, parameter in zip(group["params"], live["params"], strict=True):
-            names = names_of[parameter]
-            if (own := found.settings[names]) is None:
-                continue
-            group |= own.settings
-            if isinstance(own, spec.Adagrad):
-                optimizer.defaults["initial_accumulator_value"] = own.initial_accumulator_value
-            if schedule is not None or "initial_lr" in group:
-                group["initial_lr"] = own.lr
-            if schedule is not None:
-                scheduled = learning_rate(schedule.schedule, own.lr, schedule.step or 0)
-                group["lr"] = found.lrs.get(names, scheduled)
-            if names in found.state:
-                saved["state"][index] = {
-                    k: from_numpy(v.copy()) for k, v in found.state[names].items()
-                }
-    optimizer.load_state_dict(saved)
+    optimizer.state.clear()
+    for names, group in members(optimizer, parameters):
+        own, parameter = found.settings[names], parameters[names]
+        group.update(own.settings)
+        if names in found.lrs:
+            group.update(initial_lr=own.lr, lr=found.lrs[names])
+        if isinstance(own, spec.Adagrad):
+            optimizer.defaults["initial_accumulator_value"] = own.initial_accumulator_value
+        for key, array in found.state.get(names, {}).items():
+            value = from_numpy(array)
+            if key == "step":
+                on_device = group.get("fused") or group.get("capturable")
+                like = value.to(parameter.device, torch.float32) if on_device else value
+            elif own.state_shapes((1,)).get(key) == ():
+                # load_state_dict would give it the parameter's type, and so change later steps.
+                like = value.to(parameter.device)
+            else:
+                # Fused kernels read the state in the order of the parameter's memory.
+                like = parameter if value.shape == parameter.shape else value.to(parameter)
+            optimizer.state[parameter][key] = torch.empty_like(like).copy_(value)
 
 
-def _members(
+def members(
     optimizer: torch.optim.Optimizer, parameters: Parameters
 ) -> Iterator[tuple[Names, dict[str, Any]]]:
     """Each parameter that the optimizer trains, with its group."""
     names_of = {parameter: names for names, parameter in parameters.items()}
+    seen = set()
     for index, group in enumerate(optimizer.param_groups):
         for parameter in group["params"]:
             if parameter not in names_of:
@@ -123,8 +113,11 @@ def _members(
                     f"the optimizer's group {index} has a parameter of shape "
                     f"{tuple(parameter.shape)} that is not the model's"
                 )
+            if (names := names_of[parameter]) in seen:
+                raise ValueError(f"the optimizer holds {names[0]!r} twice, and so steps it twice")
+            seen.add(names)
             if parameter.requires_grad:
-                yield names_of[parameter], group
+                yield names, group
 
 
 def _plain(value: Any) -> Any:

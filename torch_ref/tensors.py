@@ -8,6 +8,12 @@ from torch import Tensor, nn
 
 from spec.optimizers import Names
 
+_DTYPES = {
+    *(torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.bool),
+    *(torch.int64, torch.int32, torch.int16, torch.int8),
+    *(torch.uint64, torch.uint32, torch.uint16, torch.uint8),
+}
+
 
 def numpy_dtype(dtype: torch.dtype) -> np.dtype:
     if dtype == torch.bfloat16:
@@ -31,13 +37,29 @@ def from_numpy(array: Shaped[np.ndarray, "*shape"]) -> Shaped[Tensor, "*shape"]:
     return torch.from_numpy(array)
 
 
+def check_tensor(label: str, tensor: object) -> None:
+    """Refuses what a checkpoint has no place for."""
+    if not isinstance(tensor, Tensor):
+        reason = f"it is a {type(tensor).__name__}, not a tensor"
+    elif tensor.is_meta or nn.parameter.is_lazy(tensor):
+        reason = "it has no values yet"
+    elif tensor.layout != torch.strided:
+        reason = f"its layout is {tensor.layout}"
+    elif tensor.dtype not in _DTYPES:
+        reason = f"its type is {tensor.dtype}"
+    else:
+        return
+    raise ValueError(f"{label} cannot be carried over: {reason}")
+
+
 def named_tensors(module: nn.Module) -> dict[Names, Shaped[Tensor, "..."]]:
     """Each distinct parameter and buffer of the `state_dict`, under all of its names."""
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, not {type(module).__name__}")
     state = module.state_dict(keep_vars=True)
     names: dict[Tensor, Names] = {}
     for name, tensor in state.items():
-        if not isinstance(tensor, Tensor) or tensor.layout != torch.strided or tensor.is_complex():
-            raise ValueError(f"{name!r} cannot be carried over: it is not a dense, real tensor")
+        check_tensor(repr(name), tensor)
         names[tensor] = (*names.get(tensor, ()), name)
     return {its_names: tensor for tensor, its_names in names.items()}
 

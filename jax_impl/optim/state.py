@@ -1,5 +1,6 @@
 """The state of our optimizers, read into a checkpoint's terms and loaded from them."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,8 +16,8 @@ from jax_impl.optim.rules import TORCH_STATE_NAMES, reads_layout
 from jax_impl.optim.scaling import LossScaleState, find
 from jax_impl.schedules import learning_rate
 from spec.checkpoint import LossScale, ScheduleState
-from spec.matching import Match
-from spec.parity.tolerances import Tolerance, gap
+from spec.matching import Match, loss_scale_problems, rate_problems, schedule_problems, summarized
+from spec.messages import bullets
 from spec.storage import Tensors
 
 
@@ -28,8 +29,7 @@ def description_of(state: optax.OptState) -> Description:
             "the optimizer's state cannot be carried over: "
             "its transformation must hold exactly one from jax_impl.build_optimizer"
         )
-    scales = [(node.scale, node.growth_tracker) for node in find(state, LossScaleState)]
-    carried = {id(leaf) for leaf in jax.tree.leaves((ours, scales))}
+    carried = {id(leaf) for leaf in jax.tree.leaves((ours, find(state, LossScaleState)))}
     for path, leaf in jax.tree.leaves_with_path(state):
         if id(leaf) not in carried:
             raise ValueError(
@@ -45,6 +45,8 @@ def read(
     """The optimizer's fields of a `Checkpoint`. `namings` are the model's own, by path."""
     (ours,) = find(state, TorchState)
     settings = _settings(description, ours)
+    if problems := list(_parameter_problems(settings, description, namings)):
+        raise ValueError(bullets("the optimizer's state cannot be carried over", problems))
     states: dict[str, Tensors] = {}
     for path, own in settings.items():
         step, rule_state = ours.parameters[path]
@@ -58,19 +60,16 @@ def read(
         if tensors and int(step):
             states[layout.names[0]] = tensors
     optimizer, schedule = description.optimizer, description.schedule
-    if dict(description.namings) != namings:  # its patterns may mean something else to PyTorch
+    # Its patterns may mean something else to PyTorch, and they do not say what `wrt` left out.
+    if dict(description.namings) != namings or settings != assign(optimizer, namings):
         optimizer = optimizer.regrouped(
             {naming.names: settings.get(path) for path, naming in namings.items()}
         )
-    scales = [
-        LossScale(scale=float(node.scale), growth_tracker=int(node.growth_tracker))
-        for node in find(state, LossScaleState)
-    ]
     return {
         "optimizer": optimizer,
         "optimizer_state": states,
         "schedule": schedule and ScheduleState(step=int(ours.schedule.count), schedule=schedule),
-        "loss_scale": next(iter(scales), None),
+        "loss_scale": _loss_scale(state, description),
     }
 
 
@@ -83,25 +82,58 @@ def problems(
 ) -> Iterator[str]:
     """How the transformation differs from the checkpoint's. Loading cannot change a closure."""
     settings = _settings(description, *find(state, TorchState))
-    saved, schedule = checkpoint.schedule, description.schedule
-    if saved is not None and saved.step is None:
-        yield "its schedule's step is unknown; pass the scheduler to torch_ref.snapshot"
-    elif saved is not None and saved.schedule not in (None, schedule):
-        yield f"its schedule is {saved.schedule}, but the optimizer's is {schedule}"
-    for path, (names, _) in namings.items():
-        own, wanted = settings.get(path), found.settings[names]
-        if own != wanted:
-            yield (
-                f"{names[0]!r} was {wanted or 'frozen'}, but is now {own or 'frozen'}; "
-                "use build_optimizer(checkpoint.optimizer)"
-            )
-        elif own and saved and saved.step is not None and names in found.lrs:
-            lr = float(learning_rate(schedule, own.lr, jnp.asarray(saved.step)))
-            if gap(found.lrs[names], lr, own.lr * Tolerance.FLOAT32) > Tolerance.FLOAT32:
-                yield (
-                    f"a scheduler had set the rate of {names[0]!r} to {found.lrs[names]:.6g} at "
-                    f"step {saved.step}, but the optimizer's schedule ({schedule}) gives {lr:.6g}"
-                )
+    yield from _parameter_problems(settings, description, namings)
+    now = {namings[path].names: own for path, own in settings.items() if path in namings}
+    yield from summarized(
+        (
+            names,
+            f"{found.settings.get(names, 'not trained')} before, but "
+            f"{now.get(names, 'not trained')} now; use build_optimizer(checkpoint.optimizer, "
+            "model=model), over the same parameters",
+        )
+        for names in found.settings | now
+        if found.settings.get(names) != now.get(names)
+    )
+    yield from _schedule_problems(checkpoint, found, description.schedule)
+    scale = _loss_scale(state, description)
+    yield from loss_scale_problems(checkpoint, has_scaler=scale is not None)
+    if scale and checkpoint.loss_scale and scale.scaler != checkpoint.loss_scale.scaler:
+        yield f"its scaler is {checkpoint.loss_scale.scaler}, not {scale.scaler}"
+
+
+def _schedule_problems(
+    checkpoint: spec.Checkpoint, found: Match, schedule: spec.Schedule | None
+) -> Iterator[str]:
+    saved = checkpoint.schedule
+    if schedule is None:
+        if saved is not None:
+            followed = saved.schedule or "a schedule"
+            yield f"it follows {followed}, but the optimizer none; pass it to build_optimizer"
+        return
+    yield from (misfits := list(schedule_problems(checkpoint, schedule)))
+    if not misfits and saved and (step := saved.step) is not None:
+        rate = functools.cache(lambda lr: float(learning_rate(schedule, lr, jnp.asarray(step))))
+        lrs = {names: lr for names, lr in found.lrs.items() if names in found.settings}
+        yield from rate_problems(found, lrs, lambda names: rate(found.settings[names].lr), step)
+
+
+def _parameter_problems(
+    settings: Mapping[str, spec.Optimizer], description: Description, namings: Mapping[str, Naming]
+) -> Iterator[str]:
+    """Where the transformation took the model for something that it is not."""
+    assumed = dict(description.namings)
+    for path, own in settings.items():
+        if path not in namings:
+            yield f"the optimizer trains {path!r}, which is not an nnx.Param of the model"
+        elif reads_layout(own) and assumed[path].is_kernel != namings[path].is_kernel:
+            yield f"the optimizer guessed the layout of {path!r} wrongly; build it with model="
+
+
+def _loss_scale(state: optax.OptState, description: Description) -> LossScale | None:
+    if description.scaler is None:
+        return None
+    ((scale, good_steps, _),) = find(state, LossScaleState)
+    return LossScale(scale=float(scale), growth_tracker=int(good_steps), scaler=description.scaler)
 
 
 def loaded(
@@ -111,7 +143,7 @@ def loaded(
     description: Description,
     namings: Mapping[str, Naming],
 ) -> optax.OptState:
-    """A freshly initialized state, with the values that the checkpoint holds put in."""
+    """A fresh state, with NumPy views of the checkpoint in place of all that it holds."""
     (start,) = find(fresh, TorchState)
     parameters = dict(start.parameters)
     for path, own in _settings(description, start).items():
@@ -119,31 +151,24 @@ def loaded(
             parameters[path] = _parameter_state(
                 saved, parameters[path], _layout(own, namings[path])
             )
-    step = (checkpoint.schedule and checkpoint.schedule.step) or 0
-    ours = TorchState(optax.ScaleByScheduleState(jax.device_put(np.int32(step))), parameters)
+    step = checkpoint.schedule.step if checkpoint.schedule else 0
+    ours: Any = TorchState(optax.ScaleByScheduleState(np.asarray(step)), parameters)
+    if scale := checkpoint.loss_scale:
+        ours = LossScaleState(*map(np.asarray, (scale.scale, scale.growth_tracker)), ours)
 
-    def replace(node: Any) -> Any:
-        if isinstance(node, LossScaleState):
-            node = node._replace(inner=ours)
-            if scale := checkpoint.loss_scale:
-                saved = jax.device_put((np.float32(scale.scale), np.int32(scale.growth_tracker)))
-                return LossScaleState(*saved, ours)
-        return ours if isinstance(node, TorchState) else node
+    def is_ours(node: Any) -> bool:
+        return isinstance(node, TorchState | LossScaleState)
 
-    return jax.tree.map(
-        replace, fresh, is_leaf=lambda node: isinstance(node, TorchState | LossScaleState)
-    )
+    return jax.tree.map(lambda node: ours if is_ours(node) else node, fresh, is_leaf=is_ours)
 
 
 def _parameter_state(saved: Tensors, fresh: ParameterState, naming: Naming) -> ParameterState:
     rule_state = jax.tree.map_with_path(
-        lambda field, leaf: np.array(
-            naming.from_torch(saved[_torch_name(field)]), leaf.dtype, order="C"
-        ),
-        fresh.rule,
+        lambda field, _: naming.from_torch(saved[_torch_name(field)]), fresh.rule
     )
     # SGD and Muon count no steps in PyTorch, and only need to know that the first is over.
-    return jax.device_put(ParameterState(np.asarray(saved.get("step", 1), np.int32), rule_state))
+    step: Any = saved.get("step", np.asarray(1))
+    return ParameterState(step, rule_state)
 
 
 def _layout(own: spec.Optimizer, naming: Naming) -> Naming:

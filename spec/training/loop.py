@@ -1,6 +1,7 @@
 """The training loop: epochs, validation, early stopping, callbacks, saving and resuming."""
 
 import dataclasses
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -144,7 +145,7 @@ class Loop:
         if not engine.agree(path.exists()):
             self._save()
             return
-        saved = load_to_resume(path, engine.config, self._run)
+        saved = load_to_resume(path, engine.config, self._run, engine.dtype)
         assert saved.run and saved.history  # noqa: PT018
         engine.restore(saved)
         self._source.epoch, self._source.epoch_step = saved.history.epochs, saved.run.epoch_step
@@ -167,6 +168,17 @@ class Loop:
 
 
 def _source(data: Any, engine: Engine, label: str) -> Source:
+    # A caller who holds one of these has imported `datasets`; nobody else should wait for that.
+    if (datasets := sys.modules.get("datasets")) and isinstance(
+        data,
+        datasets.Dataset
+        | datasets.IterableDataset
+        | datasets.DatasetDict
+        | datasets.IterableDatasetDict,
+    ):
+        from spec.training.arrow import in_batches
+
+        data = in_batches(data, engine.recipe, label)
     if is_stream(data):
         return Stream(data, engine, label)
     return InMemory(read_examples(data, engine, label), engine.recipe)
