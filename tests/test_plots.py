@@ -34,7 +34,6 @@ FIGURES = {
     "attention": lambda **k: plots.attention(np.eye(2), [NAME, "b"], **k),
     "boundary": lambda **k: plots.boundary(first_feature, POINTS, [NAME, "b", "c"] * 3, **k),
     "curves": lambda **k: plots.curves({NAME: RUN, "b": RUN}, **k),
-    "embeddings": lambda **k: plots.embeddings(POINTS[:2], [NAME, "b"], **k),
     "gap": lambda **k: plots.gap(RUN, RUN, **k),
     "gradient_sizes": lambda **k: plots.gradient_sizes({NAME: [POINTS] * 2, "b": [POINTS]}, **k),
     "images": lambda **k: plots.images(np.ones((2, 4, 4, 3)), [NAME, "b"], ["b", "b"], **k),
@@ -144,8 +143,6 @@ def test_only_wrong_predictions_show_their_label():
         (lambda: plots.images(np.ones((2, 4, 4)), np.ones((2, 10))), "a class for each"),
         (lambda: plots.attention(np.ones((2, 3, 3))), "one head"),
         (lambda: plots.attention(np.eye(3), ["a"]), "1 tokens"),
-        (lambda: plots.embeddings(POINTS, ["a"]), "1 names"),
-        (lambda: plots.embeddings(POINTS * np.nan, range(9)), "NaN"),
     ],
 )
 def test_bad_input_is_refused_before_a_figure_opens(call, message):

@@ -1,7 +1,7 @@
 """Figures. Each function draws on `ax`, or on a new figure without one, and returns the axes."""
 
 from jax_impl.plots.functions import activation, gradient_sizes, overlay, schedules
-from jax_impl.plots.predictions import attention, boundary, embeddings, images
+from jax_impl.plots.predictions import attention, boundary, images
 from jax_impl.plots.training import curves, gap, race
 
 __all__ = [
@@ -9,7 +9,6 @@ __all__ = [
     "attention",
     "boundary",
     "curves",
-    "embeddings",
     "gap",
     "gradient_sizes",
     "images",

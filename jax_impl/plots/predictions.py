@@ -152,24 +152,3 @@ def attention(
         ax.set_yticks(ticks, names, size="small", **style.LITERAL)
     ax.set(title="Attention", xlabel="key", ylabel="query")
     return ax
-
-
-def embeddings(vectors: ArrayLike, names: Sequence[object], ax: Axes | None = None) -> Axes:
-    """Vectors on their two principal components. Of over 12, the outermost 12 are named."""
-    vectors, names = np.asarray(vectors, np.float64), list(names)
-    if vectors.ndim != 2 or len(vectors) != len(names) or not vectors.size:
-        raise ValueError(f"{len(names)} names need as many rows of vectors, not {vectors.shape}")
-    if not np.isfinite(vectors).all():
-        raise ValueError("the vectors hold NaN or infinity")
-    left, spread, _ = np.linalg.svd(vectors - vectors.mean(0), full_matrices=False)
-    points = np.pad(left * spread, ((0, 0), (0, 1)))[:, :2]
-    ax = style.axes(ax)
-    ax.scatter(*points.T, s=18)
-    for index in np.argsort(-np.hypot(*points.T))[:12]:
-        side = "right" if points[index, 0] > 0 else "left"
-        offset = {"xytext": (0, 4), "textcoords": "offset points"}
-        name, point = str(names[index]), tuple(points[index])
-        ax.annotate(name, point, ha=side, size="small", **offset, **style.LITERAL)
-    ax.margins(0.1)
-    ax.set(title="Embeddings", xlabel="first component", ylabel="second component")
-    return ax

@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 # A wide pale band under a thin dark line: both can be seen where they coincide.
 BAND: dict[str, Any] = {"linewidth": 6, "alpha": 0.35, "solid_capstyle": "butt", "zorder": 2}
 LINE: dict[str, Any] = {"linewidth": 1.4, "zorder": 3}
+DASHES: dict[str, Any] = LINE | {"dashes": (3, 3)}
 
 # Matplotlib reads what stands between two dollar signs as a formula.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}

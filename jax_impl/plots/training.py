@@ -1,5 +1,6 @@
 """Figures of training runs."""
 
+import itertools
 from collections.abc import Mapping
 
 import numpy as np
@@ -23,9 +24,9 @@ def curves(histories: Mapping[str, spec.History], ax: Axes | None = None) -> Axe
     losses = [_losses(history) for history in histories.values()]
     block = _block(losses)
     ax = style.axes(ax)
+    strokes = itertools.chain([style.BAND, style.LINE], itertools.repeat(style.DASHES))
     lines = [
-        _draw(ax, values, block, f"C{index}", style.LINE if index else style.BAND)
-        for index, values in enumerate(losses)
+        _draw(ax, values, block, f"C{index}", next(strokes)) for index, values in enumerate(losses)
     ]
     style.legend(ax, lines, histories)
     return _label(ax, losses, block)
