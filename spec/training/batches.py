@@ -87,11 +87,17 @@ class InMemory:
 
     def _epoch_rows(self) -> Int[np.ndarray, "steps batches batch_size"]:
         if self._order is None or self._order[0] != self.epoch:
-            order = np.arange(self.examples.rows)
-            if self._seed is not None:
-                np.random.default_rng([self._seed, self.epoch]).shuffle(order)
+            order = row_order(self.examples.rows, self._seed, self.epoch)
             self._order = self.epoch, into_steps(order, self._step_shape)
         return self._order[1]
+
+
+def row_order(rows: int, seed: int | None, epoch: int) -> Int[np.ndarray, " rows"]:
+    """Without a seed, the rows stay as they are."""
+    order = np.arange(rows)
+    if seed is not None:
+        np.random.default_rng([seed, epoch]).shuffle(order)
+    return order
 
 
 def step_shape(recipe: Recipe, rows: int) -> tuple[int, int]:
