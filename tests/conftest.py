@@ -8,6 +8,8 @@ import pytest
 import torch
 
 matplotlib.use("agg")
+# Tests run in two processes, and PyTorch's idle threads would spin against the other's work.
+torch.set_num_threads(1)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 pytest.register_assert_rewrite("tests.support")
 
