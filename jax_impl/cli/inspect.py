@@ -52,7 +52,8 @@ def _tensors(checkpoint: spec.Checkpoint) -> Iterator[tuple[str, ...]]:
         elif own := settings.get(names):
             notes += [f"{key}={v}" for key, v in own.settings.items() if v != common[key]]
             state = next(filter(None, map(checkpoint.optimizer_state.get, names)), {})
-            notes += [f"step {float(v):.0f}" if key == "step" else key for key, v in state.items()]
+            notes += [f"step {int(state['step'])}"] if "step" in state else []
+            notes += sorted(state.keys() - {"step"})
         elif checkpoint.optimizer:
             notes.append("frozen")
         yield names[0], str(tensor.shape), str(tensor.dtype), ", ".join(notes)
