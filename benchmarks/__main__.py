@@ -14,8 +14,8 @@ def row(job: Job, result: Result) -> str:
     cells = [
         job.name,
         f"{result.seconds:.3g} s",
-        f"{result.peer}, {result.peer_seconds:.3g} s",
-        f"**{result.ratio:.2f}x**",
+        f"{result.peer}, {result.peer_seconds:.3g} s" if result.peer else "none",
+        f"**{result.ratio:.2f}x**" if result.peer else "",
         f"{job.target:g}x{missed}" if job.target else "",
         f"{result.compile_seconds:.1f} s",
         f"{result.peak_bytes / 1e9:.2f} GB",

@@ -1,6 +1,7 @@
 """Timing one job, with ours and its peers taking turns."""
 
 import importlib
+import math
 import os
 import resource
 import statistics
@@ -31,11 +32,11 @@ class Result(NamedTuple):
     """Times are medians, and `ratio` is the median of the ratios within each turn."""
 
     seconds: float
-    peer: str
-    peer_seconds: float
-    ratio: float
     compile_seconds: float
     peak_bytes: int
+    peer: str | None = None
+    peer_seconds: float = math.nan
+    ratio: float = math.nan
 
 
 def data_path(name: str) -> Path:
@@ -57,9 +58,7 @@ def measure(job: Job) -> Result:
     """Call in a fresh process: the peak memory is the process's, read before any peer runs."""
     ours = job.ours()
     compile_seconds = _compile_seconds(ours)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
+    peak = _peak_bytes()
     peers = {name: setup() for name, setup in job.peers.items()}
     for peer in peers.values():
         peer()
@@ -70,16 +69,19 @@ def measure(job: Job) -> Result:
         our_times.append(_seconds(ours))
         for name, peer in peers.items():
             times[name].append(_seconds(peer))
+    result = Result(statistics.median(our_times), compile_seconds, peak)
+    if not peers:
+        return result
     best = min(times, key=lambda name: statistics.median(times[name]))
     ratio = statistics.median(t / o for t, o in zip(times[best], our_times, strict=True))
-    return Result(
-        statistics.median(our_times),
-        best,
-        statistics.median(times[best]),
-        ratio,
-        compile_seconds,
-        peak,
-    )
+    return result._replace(peer=best, peer_seconds=statistics.median(times[best]), ratio=ratio)
+
+
+def _peak_bytes() -> int:
+    """Of this process, or of the largest command that it ran."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    who = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
+    return unit * max(resource.getrusage(each).ru_maxrss for each in who)
 
 
 def _seconds(call: Callable[[], object]) -> float:
