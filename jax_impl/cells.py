@@ -128,17 +128,17 @@ def _day_comes_first(name: Hashable, values: Iterable[str], stated: bool | None)
 
 
 def find_columns(table: pd.DataFrame, names: Iterable[Hashable]) -> list[Hashable]:
-    """The table's own names for these columns, which may differ in case or in outer spaces."""
+    """The table's own names for these columns, which may differ in case, spaces or "_"."""
     if table.columns.has_duplicates:
         twice = table.columns[table.columns.duplicated()][0]
         raise ValueError(f"two columns are named {twice!r}; rename one")
     exact, alike = set(table.columns), dict[str, list[Hashable]]()
     names = list(names)
     for column in exact - set(names):
-        alike.setdefault(str(column).strip().casefold(), []).append(column)
+        alike.setdefault(_plain_name(column), []).append(column)
     found = []
     for name in names:
-        matches = [name] if name in exact else alike.get(str(name).strip().casefold(), [])
+        matches = [name] if name in exact else alike.get(_plain_name(name), [])
         if len(matches) != 1:
             near = suggestion(str(name), map(str, table.columns))
             raise ValueError(
@@ -146,6 +146,10 @@ def find_columns(table: pd.DataFrame, names: Iterable[Hashable]) -> list[Hashabl
             )
         found.append(matches[0])
     return found
+
+
+def _plain_name(name: Hashable) -> str:
+    return "_".join(str(name).casefold().split())
 
 
 def listing(values: Iterable[object], most: int = 30) -> str:

@@ -1,11 +1,12 @@
 """A data set as the two arrays that `fit` takes."""
 
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import datasets
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Shaped
+from jaxtyping import Float
 
 from jax_impl import cells
 from jax_impl.data import images
@@ -82,7 +83,7 @@ def _numbers(column: pd.Series) -> Rows:
     if column.isna().any():
         row = int(column.isna().argmax())
         raise ValueError(f"column {name!r} has a gap at row {row}; jax_impl.tabular takes gaps")
-    if isinstance(column.iloc[0], np.ndarray):
+    if isinstance(column.iloc[0], np.ndarray | list):
         try:
             values = np.array([_nested(row) for row in column])
         except ValueError:
@@ -101,8 +102,10 @@ def _numbers(column: pd.Series) -> Rows:
     return values
 
 
-def _nested(row: np.ndarray) -> Shaped[np.ndarray, "..."]:
-    return np.array([_nested(part) for part in row]) if row.dtype == object else row
+def _nested(row: Any) -> Any:
+    """Arrow gives a list of lists as an array of objects."""
+    is_nested = isinstance(row, np.ndarray) and row.dtype == object
+    return [_nested(part) for part in row] if is_nested else row
 
 
 def _joined(columns: list[Rows], dtype: type | None = None) -> Rows:

@@ -7,7 +7,7 @@ import re
 import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 import pandas as pd
@@ -26,21 +26,14 @@ Row = tuple[int, list[str]]
 
 
 def read_delimited(
-    path: Path, decimal: cells.Decimal | None, dayfirst: bool | None
+    file: TextIO, decimal: cells.Decimal | None, dayfirst: bool | None
 ) -> pd.DataFrame:
-    """Reads a UTF-8 file, whatever its separator, title lines and empty rows."""
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            sample = list(itertools.islice(file, _SAMPLE_LINES))
-            separator = max(_SEPARATORS, key=lambda one: _shape(sample, one))
-            rows = _rows(itertools.chain(sample, file), separator)
-            columns = _columns(rows, _shape(sample, separator)[-1])
-        table = _typed(columns, separator, decimal, dayfirst)
-        _check_last_row(table)
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8'") from error
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+    """Reads a table, whatever its separator, title lines and empty rows."""
+    sample = list(itertools.islice(file, _SAMPLE_LINES))
+    separator = max(_SEPARATORS, key=lambda one: _shape(sample, one))
+    rows = _rows(itertools.chain(sample, file), separator)
+    table = _typed(_columns(rows, _shape(sample, separator)[-1]), separator, decimal, dayfirst)
+    _check_last_row(table)
     return table
 
 
@@ -74,6 +67,8 @@ def _columns(rows: Iterator[Row], width: int) -> dict[str, pa.Array]:
     """Each column's text under its name. An empty cell is null."""
     line, header = _header(rows, width)
     width = len(header)
+    # Dashes under the header are a rule or a row of absent units, not a row of gaps.
+    rows = itertools.dropwhile(lambda row: not "".join(row[1]).strip("- "), rows)
     chunks, pending = [], list[str]()
     for number, fields in rows:
         if len(fields) != width:

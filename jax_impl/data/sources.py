@@ -1,8 +1,10 @@
 """Finding a source's rows: on the hub, in a folder or in a file."""
 
-import glob
+import io
+import json
 import re
 from pathlib import Path
+from typing import TextIO
 
 import datasets
 import huggingface_hub
@@ -17,6 +19,7 @@ from spec.storage import PathLike
 
 _FORMATS = {".csv": "csv", ".tsv": "csv", ".parquet": "parquet", ".json": "json", ".jsonl": "json"}
 _HUB_SECONDS = 5
+_NOT_SPACE = re.compile(r"\S")
 
 
 def load_table(
@@ -30,7 +33,7 @@ def load_table(
 
     Args:
         source: A hub id such as "scikit-learn/iris", a folder as `datasets` lays them out, or a
-            CSV, TSV, Parquet or JSON file. A file is one split, named "train".
+            CSV, TSV, Parquet or JSON file. A file is one split, named "train". Text may be gzipped.
         split: Which part of the source to read.
         decimal: A CSV's decimal mark, needed only if its numbers could be read in two ways.
         dayfirst: Whether 01/02/2024 in a CSV is in February, needed only if no date settles it.
@@ -49,16 +52,16 @@ def open_split(
     path = Path(source).expanduser().absolute()
     builder = None
     if path.is_file():
-        if path.suffix.lower() not in _FORMATS:
+        kind, files = _format(path), {"train": [str(path)]}
+        if kind is None:
             raise ValueError(f"{source} is not a table; the formats are {', '.join(_FORMATS)}")
-        kind, files = _FORMATS[path.suffix.lower()], {"train": [str(path)]}
     else:
         builder = datasets.load_dataset_builder(str(path) if path.is_dir() else _hub_id(source))
         kind, files = builder.name if path.is_dir() else "hub", builder.config.data_files
     if split not in files:
         raise ValueError(f"{source} has no split {split!r}; it has {', '.join(map(str, files))}")
-    if kind == "csv":
-        tables = [read_delimited(Path(file), decimal, dayfirst) for file in files[split]]
+    if kind in ("csv", "json"):
+        tables = [_read_text(file, kind, decimal, dayfirst) for file in files[split]]
         if len({frozenset(table.columns) for table in tables}) > 1:
             raise ValueError(f"the files in {source} have different columns; name one of them")
         return pd.concat(tables, ignore_index=True), datasets.Features()
@@ -67,21 +70,52 @@ def open_split(
             table = pa.concat_tables(map(pyarrow.parquet.read_table, files[split]))
             declared = builder and builder.info.features
             return table.to_pandas(), declared or datasets.Features.from_arrow_schema(table.schema)
-        if builder is None:
-            rows = datasets.Dataset.from_json(glob.escape(str(path)))
-        else:
-            builder.download_and_prepare()
-            rows = builder.as_dataset(split)
+        assert builder is not None
+        builder.download_and_prepare()
+        rows = builder.as_dataset(split)
     except (pa.ArrowException, datasets.exceptions.DatasetGenerationError) as error:
         raise ValueError(f"{source} could not be read: {error.__cause__ or error}") from error
     return rows.to_pandas(), rows.features
+
+
+def _format(path: Path) -> str | None:
+    return _FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+
+
+def _read_text(
+    path: str, kind: str, decimal: Decimal | None, dayfirst: bool | None
+) -> pd.DataFrame:
+    try:
+        with io.TextIOWrapper(pa.input_stream(path), encoding="utf-8-sig") as file:
+            return read_delimited(file, decimal, dayfirst) if kind == "csv" else _read_json(file)
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8, or 'CSV UTF-8'") from error
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def _read_json(file: TextIO) -> pd.DataFrame:
+    """An array of objects, or objects one after another.
+
+    The parser that `datasets` uses would turn Infinity into a gap, and refuse NaN.
+    """
+    text, decoder = file.read(), json.JSONDecoder()
+    rows, end = [], 0
+    while start := _NOT_SPACE.search(text, end):
+        value, end = decoder.raw_decode(text, start.start())
+        rows += value if isinstance(value, list) else [value]
+    if not rows or not all(isinstance(row, dict) for row in rows):
+        raise ValueError("the file must hold an object for each row, as in JSON Lines")
+    if len(rows) == 1 and all(isinstance(value, dict | list) for value in rows[0].values()):
+        raise ValueError("the file holds one object, not one for each row; use orient='records'")
+    return pd.DataFrame(rows)
 
 
 def _hub_id(source: PathLike) -> str:
     """The name of a data set on the hub, for a source that is not on disk."""
     path, name = Path(source).expanduser(), str(source)
     could_be_an_id = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)
-    if not could_be_an_id or path.parent.is_dir() or path.suffix.lower() in _FORMATS:
+    if not could_be_an_id or path.parent.is_dir() or _format(path):
         near = suggestion(path.name, (other.name for other in path.parent.glob("*")))
         raise FileNotFoundError(
             f"there is no file or folder at {source}{near}; a hub id has the form 'owner/name'"
