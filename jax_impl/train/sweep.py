@@ -3,7 +3,7 @@
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -22,6 +22,7 @@ from spec.base import Spec
 from spec.messages import suggestion
 from spec.training.batches import Steps
 from spec.training.loop import Loop
+from spec.training.streams import is_stream
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,7 +64,8 @@ def sweep(
             model, such as "model.dropout". "optimizer" or "model" alone swaps the whole.
         dtype: The type of the weights, if `model` is a description.
         loss: As for `fit`.
-        workers: Runs at a time, each on a thread; by default one for each CPU core, up to 8.
+        workers: Runs at a time, each on a thread. By default one for each CPU core, up to 8, but
+            only one for a stream, whose position the runs would share.
         progress: Whether a sweep of over two seconds shows a progress bar.
 
     Returns:
@@ -74,10 +76,14 @@ def sweep(
 
     if valid is None:
         raise ValueError("a sweep reports validation results, so it needs valid=(inputs, targets)")
+    if isinstance(train, Iterator) or isinstance(valid, Iterator):
+        raise ValueError("every run reads the data anew, so it cannot be a generator or iterator")
+    if workers is None:
+        workers = 1 if is_stream(train) or is_stream(valid) else min(8, os.cpu_count() or 1)
     runs = _plan(model, recipe, seeds, grid or {})
     stop = threading.Event()
     in_callers_context = _carrying_jax_context(_result)
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1) if workers is None else workers) as pool:
+    with ThreadPoolExecutor(workers) as pool:
         try:
             futures = [
                 pool.submit(in_callers_context, run, train, valid, dtype, loss, stop)
