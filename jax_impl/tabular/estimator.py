@@ -81,7 +81,8 @@ class EmbeddingEstimator(BaseEstimator, abc.ABC):
         table = self._table(X, reset=True)
         _check_apart(table, y)
         seed = int(check_random_state(self.random_state).randint(2**31))
-        self.preparation_ = Preparation.learn(table, self.categorical or ())
+        stated = () if self.categorical is None else self.categorical
+        self.preparation_ = Preparation.learn(table, stated, bins=training.bins_for(*table.shape))
         targets, outputs = self._learn_targets(y, seed)
         if len(targets) != len(table):
             raise ValueError(f"X has {len(table)} rows, but y has {len(targets)}")

@@ -1,6 +1,7 @@
 """What is learned about a table's columns from its training rows, and applied to any others."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import pairwise
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -29,25 +30,32 @@ class NumericColumn(Spec):
 
     name: str
     holds: Literal["number", "date"]
+    edges: tuple[float, ...]
     means: tuple[float, ...]
     factors: tuple[float, ...]
 
     @classmethod
-    def learn(cls, column: pd.Series, holds: Literal["number", "date"]) -> Self:
-        features = _features(column, holds)
+    def learn(cls, column: pd.Series, holds: Literal["number", "date"], bins: int) -> Self:
+        values = _values(column, holds)
+        edges = _edges(values, bins if holds == "number" else 0)
+        features = _features(values, holds, edges)
         varied = np.fmax.reduce(features) > np.fmin.reduce(features)
         means, factors = np.zeros((2, len(varied)))
         if varied.any():
             scaler = StandardScaler().fit(features[:, varied])
             means[varied], factors[varied] = scaler.mean_, 1 / scaler.scale_
-        means[-1], factors[-1] = 0, varied[-1]  # the flag for a gap stays 0 or 1
+        # The ramps and the flag run from 0 to 1 already, and scaling would blow up a rare one.
+        bounded = slice(-max(1, len(edges)), None)
+        means[-1], factors[bounded] = 0, varied[bounded]
+        name = str(column.name)
         return cls(
-            name=str(column.name), holds=holds, means=means.tolist(), factors=factors.tolist()
+            name=name, holds=holds, edges=edges, means=means.tolist(), factors=factors.tolist()
         )
 
     def apply(self, column: pd.Series) -> Float[np.ndarray, "rows features"]:
+        features = _features(_values(column, self.holds), self.holds, self.edges)
         used = np.flatnonzero(self.factors)
-        scores = ((_features(column, self.holds) - self.means) * self.factors)[:, used]
+        scores = (features[:, used] - np.take(self.means, used)) * np.take(self.factors, used)
         scores[np.isnan(scores)] = 0
         # The tails grow logarithmically, so that one outlier cannot swamp a step.
         far = np.abs(scores) > _LINEAR_UP_TO
@@ -56,12 +64,27 @@ class NumericColumn(Spec):
         return scores
 
 
-def _features(column: pd.Series, holds: str) -> Float[np.ndarray, "rows features"]:
-    """The value, for a date its phases in the year, the week and the day, and a flag for a gap."""
-    values = columns.as_days(column) if holds == "date" else columns.as_numbers(column)
+def _values(column: pd.Series, holds: str) -> Float[np.ndarray, " rows"]:
+    return columns.as_days(column) if holds == "date" else columns.as_numbers(column)
+
+
+def _edges(values: Float[np.ndarray, " rows"], bins: int) -> tuple[float, ...]:
+    """Quantiles of the distinct values, so that a column of mostly zeros gets its bins too."""
+    if bins < 2 or len(distinct := np.unique(values[~np.isnan(values)])) < 3:
+        return ()
+    edges = np.quantile(distinct, np.linspace(0, 1, bins + 1), method="nearest")
+    return tuple(np.unique(edges).tolist())
+
+
+def _features(
+    values: Float[np.ndarray, " rows"], holds: str, edges: Sequence[float]
+) -> Float[np.ndarray, "rows features"]:
+    """The value, a date's phases in the year, week and day, a ramp across each bin, and a flag."""
     cycles = _DAYS_IN_A_CYCLE if holds == "date" else ()
     angles = [np.round(values % days / days, 6) * (2 * np.pi) for days in cycles]
-    return np.array([values, *map(np.sin, angles), *map(np.cos, angles), np.isnan(values)]).T
+    waves = [*map(np.sin, angles), *map(np.cos, angles)]
+    ramps = [np.clip((values - low) / (high - low), 0, 1) for low, high in pairwise(edges)]
+    return np.array([values, *waves, *ramps, np.isnan(values)]).T
 
 
 class Preparation(Spec):
@@ -76,12 +99,16 @@ class Preparation(Spec):
     numeric: tuple[NumericColumn, ...]
 
     @classmethod
-    def learn(cls, table: pd.DataFrame, categorical: Iterable[Hashable] = ()) -> Self:
+    def learn(
+        cls, table: pd.DataFrame, categorical: Iterable[Hashable] = (), *, bins: int = 0
+    ) -> Self:
         """Learns from these rows, which must be the training rows only.
 
         Args:
             table: The columns to learn from. One that looks like an id is left out, with a warning.
             categorical: Columns that are categories whatever they look like, such as integer codes.
+            bins: Also cuts each numeric column into up to this many bins, with a feature that
+                rises from 0 to 1 across each. A network then learns thresholds far more easily.
         """
         _check_table(table)
         if not len(table):
@@ -96,7 +123,7 @@ class Preparation(Spec):
                 labels = sorted(set(columns.labels_of(column)[1]))
                 with_labels.append(CategoricalColumn(name=str(name), labels=tuple(labels)))
             else:
-                numeric.append(NumericColumn.learn(column, kind))
+                numeric.append(NumericColumn.learn(column, kind, bins))
         learned = cls(categorical=tuple(with_labels), numeric=tuple(numeric))
         if not any(learned.sizes.values()):
             raise ValueError(

@@ -17,6 +17,14 @@ Data = tuple[dict[str, Rows], Rows]
 _FEWEST_ROWS_TO_SPLIT = 20
 _MOST_ROWS_TO_REFIT = 5000
 _MOST_ROWS_HELD_OUT = 50_000
+_FEWEST_ROWS_TO_BIN = 2000
+
+
+def bins_for(rows: int, columns: int) -> int:
+    """16 bins a column, or fewer where they would add over 400 features or 256 MiB."""
+    if rows < _FEWEST_ROWS_TO_BIN:
+        return 0
+    return min(16, min(400, 2**26 // rows) // max(1, columns))
 
 
 def default_recipe(rows: int) -> spec.Recipe:
@@ -54,18 +62,25 @@ def train(
     recipe = recipe.replace(
         loss=recipe.loss or loss, optimizer=recipe.optimizer or default.optimizer, seed=seed
     )
-    validates = bool(recipe.early_stopping or recipe.metrics)
-    held = _held_out(targets, validation_fraction * validates, seed)
-    learned, valid = (_take(data, ~held), _take(data, held)) if held.any() else (data, data)
-    model = build_model(net, seed)
-    history = fit(model, recipe, learned, valid if validates else None)
-    if stated is None and held.any() and len(targets) <= _MOST_ROWS_TO_REFIT:
+    model, history, learned = _attempt(net, recipe, data, validation_fraction)
+    if stated is None and learned is not data and len(targets) <= _MOST_ROWS_TO_REFIT:
         # A small table cannot spare the rows that were held out.
-        model = build_model(net, seed)
-        fit(model, recipe.replace(epochs=history.best_epoch, early_stopping=None), data)
+        final = recipe.replace(epochs=history.best_epoch, early_stopping=None)
+        model, _, learned = _attempt(net, final, data, 0)
     if "categories" in inputs:
-        _centre_embeddings(model, inputs["categories"])
+        _centre_embeddings(model, learned[0]["categories"])
     return model, history
+
+
+def _attempt(
+    net: spec.EmbeddingNet, recipe: spec.Recipe, data: Data, validation_fraction: float
+) -> tuple[Any, spec.History, Data]:
+    """A new model trained by the recipe, its history, and the rows that it learned from."""
+    validates = bool(recipe.early_stopping or recipe.metrics)
+    held = _held_out(data[1], validation_fraction * validates, recipe.seed)
+    learned, valid = (_take(data, ~held), _take(data, held)) if held.any() else (data, data)
+    model = build_model(net, recipe.seed)
+    return model, fit(model, recipe, learned, valid if validates else None), learned
 
 
 def _take(data: Data, rows: Bool[np.ndarray, " rows"]) -> Data:
@@ -94,8 +109,10 @@ def _centre_embeddings(model: Any, categories: Int[np.ndarray, "rows columns"]) 
     means = []
     for index, ids in enumerate(categories.T):
         vectors = weights[f"features.embeddings.{index}.weight"]
-        means.append(np.average(vectors, 0, np.bincount(ids, minlength=len(vectors))))
+        counts = np.bincount(ids, minlength=len(vectors))
+        means.append(np.average(vectors, 0, counts))
         vectors -= means[-1]
+        vectors[counts == 0] = 0  # met only among the rows held out, so still as it was drawn
     shift = np.concatenate(means)
     weights["mlp.layers.0.bias"] += weights["mlp.layers.0.weight"][:, : len(shift)] @ shift
     restore(spec.Checkpoint(weights), model)
