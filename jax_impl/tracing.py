@@ -4,7 +4,7 @@ import contextvars
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jax import Array
 from jax.extend.core import get_opaque_trace_state
 
 from jax_impl.naming import Naming, leaves_by_path, named_variables, walk
-from jax_impl.precision import check_integers, is_traced
+from jax_impl.precision import check_integers, full_precision, is_traced
 from jax_impl.train.predict import weight_dtype
 from spec.arrays import Inputs
 from spec.parity import recording
@@ -35,19 +35,31 @@ def trace(model: nnx.Module, /, *inputs: Any, **keywords: Any) -> Trace:
     if not callable(model):
         raise TypeError(f"{type(model).__name__} has no __call__ to trace")
     given = recording.arguments(model, inputs, keywords)
-    first, second = (_run(model, given, dtype, nudge) for nudge in (False, True))
-    return recording.with_noise(first, second)
+    recorder, weights = _Recorder(), _weights(model)
+    for _ in recorder.runs():
+        with full_precision():
+            gradients = _run(model, given, dtype, recorder)
+        while gradients:
+            path, gradient = gradients.popitem()
+            if path in weights:
+                recorder.receive(
+                    weights[path].recorded, weights[path].lay_out(np.asarray(gradient))
+                )
+    named = {name: weight.recorded for weight in weights.values() for name in weight.names}
+    return Trace(tuple(recorder.calls), named)
 
 
-def _run(model: nnx.Module, given: Inputs, dtype: np.dtype, nudge: bool) -> Trace:
+def _run(
+    model: nnx.Module, given: Inputs, dtype: np.dtype, recorder: "_Recorder"
+) -> dict[str, Array]:
+    """Gives the gradients of the parameters."""
     graph, params, rest = nnx.split(model, _is_trainable, ...)
-    if nudge:
+    if recorder.nudging:
         signs = recording.signs()
         params = jax.tree.map(
             lambda p: p * (1 + next(signs) * float(jnp.finfo(p.dtype).eps)), params
         )
-    arrays = _arrays(given, dtype, nudge)
-    calls: list[Call] = []
+    arrays = _arrays(given, dtype, recorder.nudging)
 
     def forward(params: nnx.State, floats: dict[int, Array]) -> list[Array]:
         copy, live = nnx.merge(graph, params, rest, copy=True), arrays | floats
@@ -57,19 +69,18 @@ def _run(model: nnx.Module, given: Inputs, dtype: np.dtype, nudge: bool) -> Trac
             return nnx.clone(leaf) if is_random else live.get(id(leaf), leaf)
 
         args, kwargs = recording.map_leaves(replace, given)
-        recorder = _Recorder(copy)
+        recorder.take_over(copy)
         token = _RECORDER.set(recorder)
         try:
             output = copy(*args, **kwargs)
         finally:
             _RECORDER.reset(token)
-        calls.extend(recorder.calls)
         return [y for y in recording.results(output, _is_array) if _has_gradient(y)]
 
     floats = {key: array for key, array in arrays.items() if _is_float(array)}
     results, backward = jax.vjp(forward, params, floats)
     gradients, _ = backward([jnp.asarray(recording.cotangent(y.shape), y.dtype) for y in results])
-    return Trace(tuple(calls), _weights(model, leaves_by_path(gradients)))
+    return leaves_by_path(gradients)
 
 
 def _arrays(given: Inputs, dtype: np.dtype, nudge: bool) -> dict[int, Array]:
@@ -88,14 +99,19 @@ def _arrays(given: Inputs, dtype: np.dtype, nudge: bool) -> dict[int, Array]:
     return arrays
 
 
-def _weights(model: nnx.Module, gradients: dict[str, Array]) -> dict[str, Recorded]:
+class _Weight(NamedTuple):
+    names: list[str]
+    lay_out: Callable[[np.ndarray], np.ndarray]
+    recorded: Recorded
+
+
+def _weights(model: nnx.Module) -> dict[str, _Weight]:
     owners = {id(node): parent for _, node, parent in walk(model)}
     weights = {}
     for path, (variable, naming) in named_variables(model).items():
         if _is_array(value := variable.get_value()):
             names, lay_out = _as_in_torch(naming, variable, owners[id(variable)])
-            gradient = lay_out(np.asarray(gradients[path])) if path in gradients else None
-            weights |= dict.fromkeys(names, Recorded(lay_out(np.asarray(value)), gradient))
+            weights[path] = _Weight(names, lay_out, Recorded(lay_out(np.asarray(value))))
     return weights
 
 
@@ -159,10 +175,8 @@ _tap.defvjp(lambda _, array: (array, None), _show_gradient)
 
 
 class _Recorder(recording.Recorder):
-    """Takes over the layers of a model that is its own to change."""
-
-    def __init__(self, model: nnx.Module) -> None:
-        super().__init__()
+    def take_over(self, model: nnx.Module) -> None:
+        """Sends the calls of a model's layers here. The model is changed for good."""
         self.level = get_opaque_trace_state()
         self.paths: dict[int, tuple[str, ...]] = {}
         for path, node, _ in list(walk(model)):

@@ -78,5 +78,7 @@ def _settings(optimizer: torch.optim.Optimizer, parameters: dict | None) -> spec
     members = (p for group in optimizer.param_groups for p in group["params"])
     described = describe(optimizer, {(str(index),): p for index, p in enumerate(members)})
     if described.groups:
-        raise ValueError("the optimizer's groups differ, so pass `model=` to tell them apart")
+        raise ValueError(
+            "some parameters are frozen or have settings of their own, so pass `model=`"
+        )
     return described

@@ -29,48 +29,51 @@ def trace(model: nn.Module, /, *inputs: Any, **keywords: Any) -> Trace:
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
     given = recording.arguments(model.forward, inputs, keywords)
-    values = {names: to_numpy(tensor) for names, tensor in named_tensors(model).items()}
-    first, second = (_run(model, given, values, nudge) for nudge in (False, True))
-    return recording.with_noise(first, second)
-
-
-def _run(model: nn.Module, given: Inputs, values: dict[tuple, np.ndarray], nudge: bool) -> Trace:
+    weights: dict[str, Recorded] = {}
+    for names, tensor in named_tensors(model).items():
+        weights |= dict.fromkeys(names, Recorded(to_numpy(tensor)))
     recorder = _Recorder()
-    with (
-        torch.inference_mode(False),
-        torch.enable_grad(),
-        torch.random.fork_rng(),
-        # Taps share memory with their tensors, so a later change in place must not reach these.
-        torch.autograd.graph.saved_tensors_hooks(lambda t: t.detach().clone(), lambda t: t),
-    ):
-        live = {name: buffer.detach().clone() for name, buffer in model.named_buffers()}
-        parameters = {}
-        for (name, p), sign in zip(model.named_parameters(), recording.signs(), strict=False):
-            live[name] = p.detach().clone()
-            if p.is_floating_point():
-                live[name] *= 1 + nudge * sign * torch.finfo(p.dtype).eps
-                parameters[name] = live[name].requires_grad_()
-        leaves = list(parameters.values())
-        args, kwargs = _tensors(given, leaves, nudge)
-
-        @functools.wraps(model.forward)
-        def forward(*args: Any, **kwargs: Any) -> Any:
-            return torch.func.functional_call(model, live, args, kwargs)
-
-        with _recording(model, recorder):
-            output = recorder.record(_call(("",), model), forward, *args, **kwargs)
-        results = [y for y in recording.results(output, torch.is_tensor) if _has_gradient(y)]
-        cotangents = [from_numpy(recording.cotangent(tuple(y.shape))).to(y) for y in results]
-        if results and leaves:
-            torch.autograd.backward(results, cotangents, inputs=leaves)
-    weights = {}
-    for names, value in values.items():
-        recorded = Recorded(value)
-        for p in (parameters[name] for name in names if name in parameters):
-            recorded.gradient = np.zeros_like(value) if p.grad is None else to_numpy(p.grad)
-            p.grad = None
-        weights |= dict.fromkeys(names, recorded)
+    for _ in recorder.runs():
+        with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng():
+            _run(model, given, weights, recorder)
     return Trace(tuple(recorder.calls), weights)
+
+
+def _run(
+    model: nn.Module, given: Inputs, weights: dict[str, Recorded], recorder: "_Recorder"
+) -> None:
+    live = {name: buffer.detach().clone() for name, buffer in model.named_buffers()}
+    leaves = []
+    for (name, p), sign in zip(model.named_parameters(), recording.signs(), strict=False):
+        recorded = weights.get(name) or Recorded(to_numpy(p))
+        live[name] = from_numpy(recorded.value).to(p.device)
+        if p.is_floating_point():
+            if recorder.nudging:
+                live[name] = live[name] * (1 + sign * torch.finfo(p.dtype).eps)
+            else:
+                recorded.gradient = recording.no_gradient(recorded.value)
+            leaves.append(live[name].requires_grad_())
+            live[name].register_post_accumulate_grad_hook(
+                functools.partial(recorder.take, recorded)
+            )
+    constant = {leaf.data_ptr() for leaf in leaves}
+    args, kwargs = _tensors(given, leaves, recorder.nudging)
+
+    @functools.wraps(model.forward)
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        return torch.func.functional_call(model, live, args, kwargs)
+
+    def save(tensor: Tensor) -> Tensor:
+        """Taps share memory with their tensors, so a later change in place must not reach this."""
+        is_weight = tensor.layout == torch.strided and tensor.data_ptr() in constant
+        return tensor.detach() if is_weight else tensor.detach().clone()
+
+    with _recording(model, recorder), torch.autograd.graph.saved_tensors_hooks(save, lambda t: t):
+        output = recorder.record(_call(("",), model), forward, *args, **kwargs)
+    results = [y for y in recording.results(output, torch.is_tensor) if _has_gradient(y)]
+    cotangents = [from_numpy(recording.cotangent(tuple(y.shape))).to(y) for y in results]
+    if results and leaves:
+        torch.autograd.backward(results, cotangents, inputs=leaves)
 
 
 def _tensors(given: Inputs, leaves: list[Tensor], nudge: bool) -> Inputs:
@@ -158,6 +161,12 @@ class _Recorder(recording.Recorder):
         tapped = _Tap.apply(array, receive)
         self._taps.append((array, tapped, tapped.grad_fn))
         return tapped
+
+    def take(self, recorded: Recorded, parameter: Tensor) -> None:
+        """Frees each gradient as soon as it is whole. An embedding's may be sparse."""
+        if parameter.grad is not None:
+            self.receive(recorded, to_numpy(parameter.grad.to_dense()))
+        parameter.grad = None
 
     def record(self, call: Call, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         start = len(self._taps)

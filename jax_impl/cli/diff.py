@@ -4,6 +4,7 @@ Exits with 0 if they agree, 1 if they do not, and 2 for bad input.
 """
 
 import argparse
+from pathlib import Path
 
 from spec import storage
 from spec.parity.comparison import compare, load
@@ -28,6 +29,8 @@ def run(options: argparse.Namespace) -> int:
     own, theirs = map(storage.kind_of, files)
     if own != theirs:
         raise ValueError(f"{files[0]} holds a {own} and {files[1]} a {theirs}; give two of a kind")
+    if options.html and Path(options.html).resolve() in [Path(file).resolve() for file in files]:
+        raise ValueError(f"--html {options.html} would overwrite a file that is being compared")
     report = compare(load(files[0]), load(files[1]), dict(options.rename))
     print(report)
     if options.html:

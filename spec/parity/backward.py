@@ -58,7 +58,7 @@ class BackwardPass:
                 yield from found[call, "weight"]
 
     def _weights(self) -> Iterator[Check]:
-        """The weights that agree. A tied one comes where its gradient is whole: at its first use."""
+        """The weights that agree. A tied one comes at its first use, with its whole gradient."""
         owners = self._pairing.owners()
         order = {call: index for index, call in enumerate(self._pairing.reference.calls)}
         first: dict[object, str] = {}
@@ -70,7 +70,7 @@ class BackwardPass:
                 yield check
 
     def _same_paths(self, call: Call, inputs: list[Check], outputs: list[Check]) -> bool:
-        """An input's gradient is comparable only if it flows through the same tensors on each side."""
+        """An input's gradients compare only if they flow through the same tensors."""
         paired = {r for check in inputs + outputs for r in (check.reference, check.candidate)}
         return not any(
             recorded not in paired and recorded.gradient is not None and recorded.gradient.any()
@@ -85,7 +85,7 @@ class BackwardPass:
         check = dataclasses.replace(values, backward=True)
         a, b = check.arrays()
         check.size = rms(a)
-        # What cancels, as in a saturated tanh, keeps the rounding of the gradient that it came from.
+        # What cancels, as in a saturated tanh, keeps the rounding of the gradient it came from.
         noise = max(self._noise(check), resolution(self._rounding.dtype) * before * (a.size < 100))
         check.allowed = self._rounding.allowed(noise + inherited * check.size, check.size, a.size)
         check.distance = np.inf

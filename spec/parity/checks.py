@@ -66,6 +66,9 @@ class Rounding:
         reference = max(_float_types(pairing.reference), key=resolution)
         self.dtype = working_dtype(reference, min(_float_types(pairing.candidate), key=resolution))
         self.tolerance = float(for_dtype(self.dtype))
+        # XLA flushes denormals to zero, so a gradient that has faded this far loses digits.
+        wide = np.finfo(np.float64 if self.dtype == np.float64 else np.float32)
+        self._faded = float(wide.smallest_normal / wide.eps)
         self._coarser = resolution(self.dtype) / resolution(reference)
 
     def noise(self, reference: float, candidate: float) -> float:
@@ -76,7 +79,7 @@ class Rounding:
     def allowed(self, noise: float, size: float, count: int) -> float:
         """A few elements are a poor sample of the noise, and so get more room."""
         least = self.tolerance / min(math.sqrt(max(count, 1)), ERROR_GROWTH)
-        return ERROR_GROWTH * noise + least * size
+        return ERROR_GROWTH * noise + least * size + self._faded
 
     def check(
         self, call: Call, role: Role | Literal["weight"], name: str, a: Recorded, b: Recorded

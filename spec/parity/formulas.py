@@ -48,7 +48,7 @@ def gelu(scene: Scene) -> Iterator[Guess]:
 
 
 def eps(scene: Scene) -> Iterator[Guess]:
-    """With the layers' own values, or with the usual ones for a layer that does not show its own."""
+    """With the layers' own values, or the usual ones for a layer that does not show its own."""
     check = scene.check
     known = [scene.side(side)[1].settings.get("eps") for side in SIDES]
     before = scene.checks[scene.index - 1]

@@ -24,20 +24,24 @@ def compare_traces(reference: Trace, candidate: Trace, names: Mapping[str, str])
     notes = list(report.notes)
     if suggested := pairing.suggested_names():
         notes.append(f"Some layers have the same weights under other names: rename={suggested}")
+    elif not report.ok and _has_no_partners(pairing):
+        notes.append("No layer has a partner. With a rename map the report can name one.")
     own, theirs = pairing.unpaired()
     return dataclasses.replace(
         report, only_in_reference=own, only_in_candidate=theirs, notes=tuple(notes), axis=_AXIS
     )
 
 
+def _has_no_partners(pairing: Pairing) -> bool:
+    return len(pairing.calls) == 1 < min(len(pairing.reference.calls), len(pairing.candidate.calls))
+
+
 def _verdict(pairing: Pairing, rounding: Rounding) -> Report:
     model = pairing.reference.calls[0]
-    has_layers = len(pairing.reference.calls) > 1 and len(pairing.candidate.calls) > 1
     checks = _with_effect(list(forward_checks(pairing, rounding)))
     outputs = [check for check in checks if check.call is model and check.role == "output"]
-    unmatched = has_layers and len(pairing.calls) == 1
-    if unmatched and all(check.agrees for check in checks):
-        return Report(False, "No layer has a partner, so none was compared. Pass a rename map.")
+    if _has_no_partners(pairing) and all(check.agrees for check in checks):
+        return Report(False, "The outputs agree, but no layer could be compared.")
     for index, check in enumerate(checks):
         scene = Scene(pairing, rounding, checks, index)
         finding = causes.subtle(scene) if check.agrees else causes.diagnose(scene)
@@ -73,18 +77,22 @@ def _verdict(pairing: Pairing, rounding: Rounding) -> Report:
 
 
 def _with_effect(checks: list[Check]) -> list[Check]:
-    """Drops an input that is quite another thing but gives the same output, such as a padded one."""
+    """Drops an input that is quite another thing but gives the same output, as a padded one."""
     outputs = [check for check in checks if check.role == "output"]
     agreeing = {c.call for c in outputs} - {c.call for c in outputs if not c.agrees}
     return [c for c in checks if c.agrees or c.error < UNEXPLAINED or c.call not in agreeing]
 
 
 def _is_plain(check: Check) -> bool:
-    return check.layout is None or check.layout.kind in ("same", "channels last", "broadcast")
+    """Whether the port holds the tensor in a way that right ports commonly do."""
+    if check.layout == SAME:  # the same axes in another order call for a transpose, not a reshape
+        a, b = ([n for n in array.shape if n != 1] for array in check.arrays())
+        return a == b or sorted(a) != sorted(b)
+    return check.layout is None or check.layout.kind in ("channels last", "broadcast")
 
 
 def _is_laid_out_well(output: Check, checks: list[Check]) -> bool:
-    """The model's output may be in another layout only if that has been the port's way all along."""
+    """The model's output may be in another layout only if the port has used that all along."""
     shapes = [[n for n in array.shape if n != 1] for array in output.arrays()]
     if output.layout is None or output.layout == SAME:
         return shapes[0] == shapes[1]
@@ -105,12 +113,14 @@ def _start_of_permutation(checks: list[Check], index: int) -> int | None:
         # Channels last is right for a convolution, but a linear layer reads the last axis.
         misread = check.role == "output" and check.call.kind == "Linear"
         before = checks[index - 1]
-        if index == 0 or before.layout == SAME or (_is_plain(before) and not misread):
+        if index == 0 or (_is_plain(before) and (before.layout == SAME or not misread)):
             return None
         start = index - 1
     while start > 0 and not _is_plain(checks[start - 1]):
         start -= 1
-    is_convention = start == 0 and checks[0].call.parent is None and not check.agrees
+    # Inputs with the sequence before the batch are a convention, and no mistake in themselves.
+    layout = checks[start].layout
+    is_convention = start == 0 and not check.agrees and layout and layout.axes[:2] == (1, 0)
     return None if is_convention else start
 
 
@@ -150,6 +160,8 @@ def _divergence(pairing: Pairing, checks: list[Check], index: int, finding: Find
     rows = tuple(c.row(i < index or (i > index and c.agrees)) for i, c in enumerate(checks))
     outputs = [c for c in checks if c.call.parent is None and c.role == "output"]
     notes = []
+    if check.agrees and finding.cause in (Cause.EPS, Cause.GELU):
+        notes.append("The error is small enough for rounding, but it follows that formula.")
     if not check.backward and not check.agrees and outputs and all(c.agrees for c in outputs):
         notes.append("On this input the model's own output agrees all the same.")
     return Report(False, summary, rows, call.path, *finding, notes=tuple(notes))

@@ -1,7 +1,7 @@
 """Mistakes inside attention and masked pooling, where no layer records what happens.
 
 The tensor is worked out again from the recorded queries, keys and values in each way that it could
-have been made. A cause is named if one way gives the reference's tensor and another the candidate's.
+have been made. A cause is named if one way gives the reference's tensor and another the port's.
 """
 
 import itertools

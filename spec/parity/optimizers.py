@@ -18,7 +18,7 @@ _STARTS = (0.0, *(10.0**power for power in range(-12, 2)), 0.5, 0.8, 0.9, 0.99, 
 _STEPS_TO_FIT = 8
 _NEWTON_STEPS = 6
 _NO_SETTING = Finding(
-    None, "No one setting explains it, so the rule itself differs, or several do."
+    None, "No one setting explains it: several differ, or the clipping, or the rule."
 )
 
 

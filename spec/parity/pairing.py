@@ -45,7 +45,7 @@ class Pairing:
         return next((other for other in outer if other in self.calls), call)
 
     def owners(self) -> dict[str, Call]:
-        """For each of the reference's weights, the first call of the closest layer with a partner."""
+        """For each reference weight, the first call of the closest layer with a partner."""
         first: dict[str, Call] = {}
         for call in filter(self.calls.__contains__, self.reference.calls):
             first = dict.fromkeys(call.paths, call) | first
@@ -80,10 +80,10 @@ class Pairing:
         theirs = collections.defaultdict(list)
         for name, weight in self.candidate.weights.items():
             theirs[_fingerprint(weight.value)].append(name.rpartition(".")[0])
-        names = {}
+        names, paired = {}, {path for call in self.calls for path in call.paths}
         for name, weight in self.reference.weights.items():
             path, found = name.rpartition(".")[0], theirs[_fingerprint(weight.value)]
-            if name not in self.weights and len(found) == 1 and path not in ("", found[0]):
+            if name not in self.weights and len(found) == 1 and path not in (*paired, found[0]):
                 names[path] = found[0]
         return names
 

@@ -95,9 +95,9 @@ class Picture:
 
         drawn, height = box(self, 0, 1)
         return (
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{width + 1:.0f}" height="{height + 1}" '
-            f'viewBox="0 0 {width + 1:.0f} {height + 1}" font-family="monospace" font-size="12" '
-            f'fill="#14202e">{drawn}</svg>'
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{width + 1:.0f}" '
+            f'height="{height + 1}" viewBox="0 0 {width + 1:.0f} {height + 1}" '
+            f'font-family="monospace" font-size="12" fill="#14202e">{drawn}</svg>'
         )
 
     @property

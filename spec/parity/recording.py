@@ -15,7 +15,7 @@ from jaxtyping import Float
 from spec.arrays import Inputs
 from spec.initializers import Shape
 from spec.parity.distance import distance, is_float, is_mask, resolution
-from spec.parity.trace import Call, Recorded, Trace
+from spec.parity.trace import Call, Recorded
 
 Receiver = Callable[[np.ndarray], None]
 
@@ -24,12 +24,26 @@ _DRAWS = 65521
 
 
 class Recorder(abc.ABC):
-    """Collects the calls of one pass. Each framework says how to read and to tap its arrays."""
+    """Collects the calls of a model. Each framework says how to read and to tap its arrays.
+
+    The model runs twice. The second time its parameters and inputs are changed in their last digit,
+    so every operation rounds anew, and only how far each tensor moves is noted. That shows what
+    rounding does to this very model: how it grows with depth, and what it leaves of a gradient that
+    cancels to nothing.
+    """
 
     def __init__(self) -> None:
         self.calls: list[Call] = []
+        self.nudging = False
+        self._expected: Iterator[Call] = iter(())
         self._unfinished: list[int] = []
         self._kept: dict[object, np.ndarray] = {}
+
+    def runs(self) -> Iterator[None]:
+        """Run the model once for each item."""
+        yield
+        self.nudging, self._expected = True, iter(self.calls)
+        yield
 
     @abc.abstractmethod
     def read(self, leaf: Any) -> np.ndarray | None:
@@ -43,7 +57,10 @@ class Recorder(abc.ABC):
         """Calls `function`, and fills in `call` with what goes in and what comes out."""
         call.parent = self._unfinished[-1] if self._unfinished else None
         self._unfinished.append(len(self.calls))
-        self.calls.append(call)
+        if not self.nudging:
+            self.calls.append(call)
+        elif (first := next(self._expected, call)).paths == call.paths:
+            call = first
         try:
             order = _parameter_names(function)
             names = [*order[: len(args)], *map(str, range(len(order), len(args)))]
@@ -61,12 +78,11 @@ class Recorder(abc.ABC):
 
         def visit(name: str, leaf: Any, replace: bool) -> Any:
             if id(leaf) not in seen and (value := self.read(leaf)) is not None:
-                recorded = into[name] = Recorded(self._keep(value))
-                tapped = None
+                recorded, tapped = self._note(into, name, value), None
                 if replace and is_float(value):
-                    tapped = self.tap(leaf, functools.partial(self._receive, recorded))
-                if tapped is not None:
-                    recorded.gradient = np.zeros(value.shape, value.dtype)
+                    tapped = self.tap(leaf, functools.partial(self.receive, recorded))
+                if tapped is not None and not self.nudging:
+                    recorded.gradient = no_gradient(value)
                 seen[id(leaf)] = leaf if tapped is None else tapped
             return seen.get(id(leaf), leaf)
 
@@ -78,13 +94,23 @@ class Recorder(abc.ABC):
             watched[name] = visited if replace else value
         return watched
 
-    def _receive(self, recorded: Recorded, gradient: np.ndarray) -> None:
-        recorded.gradient = self._keep(gradient)
+    def _note(self, into: dict[str, Recorded], name: str, value: np.ndarray) -> Recorded:
+        if value.dtype.kind == "c":
+            value = np.stack([value.real, value.imag], axis=-1)
+        if not self.nudging:
+            into[name] = Recorded(self._keep(value))
+        recorded = into.get(name, Recorded(value))
+        recorded.noise = _moved(recorded.value, value) if self.nudging else 0.0
+        return recorded
+
+    def receive(self, recorded: Recorded, gradient: np.ndarray) -> None:
+        if self.nudging:
+            recorded.gradient_noise = _moved(recorded.gradient, gradient)
+        else:
+            recorded.gradient = self._keep(gradient)
 
     def _keep(self, array: np.ndarray) -> np.ndarray:
         """One layer's output is the next one's input, and is held once."""
-        if array.dtype.kind == "c":
-            array = np.stack([array.real, array.imag], axis=-1)
         sample = array.flat[:: 1 + array.size // 16].tobytes()
         known = self._kept.setdefault((array.shape, array.dtype, sample), array)
         return known if known is array or np.array_equal(known, array) else array
@@ -152,7 +178,7 @@ def arguments(function: Callable[..., Any], args: tuple, kwargs: dict[str, Any])
 
 def eps_of(layer: object) -> dict[str, float]:
     found = (getattr(layer, name, None) for name in _EPS_NAMES)
-    return {"eps": float(eps) for eps in found if isinstance(eps, int | float)}
+    return next(({"eps": float(eps)} for eps in found if isinstance(eps, int | float)), {})
 
 
 def differentiated(outputs: Mapping[str, Any]) -> list[str]:
@@ -198,26 +224,13 @@ def signs() -> Iterator[int]:
         yield int(rng.choice([-1, 1]))
 
 
-def with_noise(trace: Trace, again: Trace) -> Trace:
-    """Notes in `trace` how far each tensor lies from that of a run with nudged weights and inputs.
-
-    That run rounds every operation anew, so it shows what rounding does to this very model: how it
-    grows with depth, and what is left of a gradient that cancels to nothing.
-    """
-    tables = [(trace.weights, again.weights)]
-    for call, other in zip(trace.calls, again.calls, strict=False):
-        if call.path == other.path:
-            tables += [(call.inputs, other.inputs), (call.outputs, other.outputs)]
-    for table, others in tables:
-        for name in table.keys() & others.keys():
-            first, second = table[name], others[name]
-            first.noise = _moved(first.value, second.value)
-            first.gradient_noise = _moved(first.gradient, second.gradient)
-    return trace
+def no_gradient(value: np.ndarray) -> np.ndarray:
+    """Zeros that take no memory, which stay if the backward pass never comes this way."""
+    return np.broadcast_to(np.zeros((), value.dtype), value.shape)
 
 
-def _moved(a: np.ndarray | None, b: np.ndarray | None) -> float:
-    if a is None or b is None or a is b or a.shape != b.shape or not is_float(a):
+def _moved(a: np.ndarray | None, b: np.ndarray) -> float:
+    if a is None or a.shape != b.shape or not is_float(a):
         return 0.0
     moved = distance(a, b)
     return moved if np.isfinite(moved) else 0.0

@@ -1,8 +1,10 @@
 """The outcome of a comparison, for a terminal, a notebook, a plot or a test."""
 
+import collections
 import dataclasses
 import enum
 import html
+import re
 import textwrap
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -179,7 +181,7 @@ class Report:
     def _remarks(self, most: int) -> list[str]:
         remarks = []
         for side in ("reference", "candidate"):
-            if names := getattr(self, f"only_in_{side}"):
+            if names := _folded(getattr(self, f"only_in_{side}")):
                 more = f" and {len(names) - most} more" if len(names) > most else ""
                 remarks.append(f"Only in the {side}: {', '.join(names[:most])}{more}")
         return [*remarks, *self.notes]
@@ -205,6 +207,14 @@ _HEADINGS = ("where", "what", "error", "limit")
 def _cells(row: Row) -> tuple[str, ...]:
     where = printable(row.path) or "(model)"
     return where, printable(row.what), f"{row.error:.1e}", f"{row.limit:.1e}"
+
+
+def _folded(names: tuple[str, ...]) -> list[str]:
+    """Names that differ only in the numbers of the blocks around them are given once."""
+    alike = collections.defaultdict(list)
+    for name in names:
+        alike[re.sub(r"\b\d+(?=\.)", "*", name)].append(name)
+    return [f"{key} ({len(own)})" if len(own) > 1 else own[0] for key, own in alike.items()]
 
 
 def _wrapped(line: str) -> str:

@@ -36,7 +36,7 @@ class Probe(NamedTuple):
 
     @classmethod
     def of(cls, name: str, shape: Shape, steps: int) -> Self:
-        """No axis is longer than a few elements, so a large model costs no more than a small one."""
+        """No axis has more than a few elements, so a wide model costs no more than a narrow one."""
         if not 1 <= steps <= _MOST_STEPS:
             raise ValueError(f"steps must be from 1 to {_MOST_STEPS:,}, not {steps}")
         shape = tuple(min(length, _LONGEST_AXIS) for length in shape)
