@@ -37,10 +37,11 @@ def replacing(path: PathLike) -> Iterator[Path]:
     try:
         draft = staging / f"{os.getpid()}{target.suffix}"
         yield draft
-        with draft.open("rb+") as file:
-            # safetensors makes its files private; the new folder's mode shows the user's umask.
-            draft.chmod((target if target.exists() else staging).stat().st_mode & 0o666)
-            os.fsync(file.fileno())
+        if target.exists():  # it may only go once its successor would survive a power cut
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+        # safetensors makes its files private; the new folder's mode shows the user's umask.
+        draft.chmod((target if target.exists() else staging).stat().st_mode & 0o666)
         draft.replace(target)
     finally:
         shutil.rmtree(staging, ignore_errors=True)

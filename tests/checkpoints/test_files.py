@@ -3,6 +3,7 @@
 import contextlib
 import json
 import multiprocessing
+import os
 import resource
 import time
 import tracemalloc
@@ -69,6 +70,14 @@ def test_saving_keeps_a_link_and_the_files_mode(path):
     spec.Checkpoint({"v": np.ones(1)}).save(link)
     assert list(spec.Checkpoint.load(path).weights) == ["v"]
     assert (link.is_symlink(), path.stat().st_mode & 0o777) == (True, 0o640)
+
+
+def test_a_file_is_replaced_only_by_one_that_is_on_the_disk(path, monkeypatch):
+    SMALL.save(path)
+    old, flushes = path.stat().st_ino, []
+    monkeypatch.setattr(os, "fsync", lambda f: flushes.append((path.stat(), os.fstat(f))))
+    SMALL.save(path)
+    assert [(kept.st_ino, new.st_ino) for kept, new in flushes] == [(old, path.stat().st_ino)]
 
 
 def test_a_full_disk_keeps_the_last_good_file(side, data, path):
