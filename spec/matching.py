@@ -131,9 +131,11 @@ def _weight_problems(
     weights: Tensors, slots: Sequence[Slot], slot_of: Mapping[str, Names]
 ) -> Iterator[str]:
     extra = [name for name in weights if name not in slot_of and not name.endswith(_OPTIONAL)]
+    missing = False
     for names, shape, dtype in slots:
         found = [(name, weights[name]) for name in names if name in weights]
         if not found and not names[0].endswith(_OPTIONAL):
+            missing = True
             yield f"missing: {names[0]!r} of shape {shape}{suggestion(names[0], extra)}"
         for name, tensor in found:
             if tensor.shape != shape:
@@ -144,6 +146,8 @@ def _weight_problems(
                 yield f"{name!r} and {found[0][0]!r} differ, but the model ties them"
     for name in extra:
         yield f"extra: {name!r} of shape {weights[name].shape}"
+    if missing and extra:
+        yield "where only the names differ, restore checkpoint.renamed({old: new})"
 
 
 def _fits(tensor: np.ndarray, dtype: np.dtype) -> bool:

@@ -73,6 +73,7 @@ def test_one_error_lists_every_misfit_and_nothing_is_loaded(side, model, trained
         "'body.2.weight' has shape (6, 4), but the model's is (4, 6)",
         "extra: 'body.0.wieght' of shape (6, 4)",
         "missing: 'body.0.weight' of shape (6, 4) (did you mean 'body.0.wieght'?)",
+        "where only the names differ, restore checkpoint.renamed({old: new})",
     ]
     assert_identical(before, side.snapshot(model).weights)
 

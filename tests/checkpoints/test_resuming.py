@@ -145,3 +145,15 @@ def test_a_path_that_cannot_be_written_fails_before_training(side, data, path):
     path.touch()
     with pytest.raises(OSError, match="could not write"):
         train(side, RECIPE, data, None, path / "run", callback=pytest.fail)
+
+
+@pytest.mark.slow
+def test_a_bert_with_a_tied_head_resumes_bit_for_bit_and_loads_in_the_other(side, path):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "vocab_size": 7}
+    net = spec.Bert(num_hidden_layers=1, head=spec.MaskedLM(), **sizes)
+    recipe, data = RECIPE.replace(batch_size=6, epochs=2), (IDS, IDS)
+    train(side, recipe.replace(epochs=1), data, None, path, net=net)
+    expected = train(side, recipe, data, net=net)
+    assert_identical(expected, train(side, recipe, data, None, path, net=net))
+    other = torch_ref if side is jax_impl else jax_impl
+    assert_identical(expected, train(other, recipe, data, None, path, net=net))

@@ -41,13 +41,7 @@ X = (np.arange(66).reshape(22, 3) * 5 % 17 - 8) / 8
 DATA = X, X[:, :2].argmax(1)
 
 TIED = np.arange(6, dtype=np.float32).reshape(2, 3)
-TYPES = [
-    np.dtype(t)
-    for t in (
-        *["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f8"],
-        ml_dtypes.bfloat16,
-    )
-]
+TYPES = [np.dtype(code) for code in (*"?bhiqBHIQed", ml_dtypes.bfloat16)]
 BUFFERS = {f"buffers.{dtype}": np.arange(3).astype(dtype) for dtype in TYPES}
 SNAPSHOT = spec.Checkpoint(
     {"embed.weight": TIED, "head.weight": TIED, "gain": np.array(2, np.float32), **BUFFERS},
