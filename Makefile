@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo test test-slow test-deep lint benchmark
+.PHONY: demo test test-slow test-deep lint benchmark dist
 
 demo: $(READY)
 	$(BIN)/lockstep demo
@@ -26,6 +26,9 @@ lint: $(READY)
 
 benchmark: $(READY)
 	$(BIN)/python -m benchmarks
+
+dist: $(READY)
+	$(BIN)/python -m build
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
