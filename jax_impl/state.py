@@ -105,7 +105,8 @@ def _match(
         require_dtype(dtype)
         shape = naming.to_torch(np.broadcast_to(0, variable.shape)).shape
         slots.append(Slot(naming.names, shape, dtype))
-    found = match(checkpoint, slots, description and type(description.optimizer).__name__)
+    kind = None if description is None else type(description.optimizer).__name__
+    found = match(checkpoint, slots, kind)
     if description is not None:
         namings = parameter_namings(model)
         refuse_problems(

@@ -154,7 +154,7 @@ def _model(state: StateDict, hints: Hints) -> _StandIn:
     for pattern in (*hints.frozen, *hints.buffers):
         if not matches(pattern, state):
             raise ValueError(f"{pattern!r} matches no tensor{suggestion(pattern, state)}")
-    tensors: dict[str, Tensor] = {}
+    tensors: dict[str, Any] = {}
     for names in ties.values():
         tensor = state[names[0]].detach()
         is_buffer = not tensor.is_floating_point() or names[0].endswith(_STATISTICS)

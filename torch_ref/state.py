@@ -75,7 +75,8 @@ def restore(
     """
     tensors = named_tensors(model)
     slots = [Slot(names, tuple(t.shape), numpy_dtype(t.dtype)) for names, t in tensors.items()]
-    found = match(checkpoint, slots, optimizer and optimizer_state.kind_of(optimizer))
+    kind = None if optimizer is None else optimizer_state.kind_of(optimizer)
+    found = match(checkpoint, slots, kind)
     scheduler_state.check_owner(scheduler, optimizer)
     if optimizer is not None:
         parameters = named_parameters(model)

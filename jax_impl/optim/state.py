@@ -154,7 +154,9 @@ def loaded(
     step = checkpoint.schedule.step if checkpoint.schedule else 0
     ours: Any = TorchState(optax.ScaleByScheduleState(np.asarray(step)), parameters)
     if scale := checkpoint.loss_scale:
-        ours = LossScaleState(*map(np.asarray, (scale.scale, scale.growth_tracker)), ours)
+        ours = LossScaleState(
+            jnp.asarray(scale.scale, jnp.float32), jnp.asarray(scale.growth_tracker), ours
+        )
 
     def is_ours(node: Any) -> bool:
         return isinstance(node, TorchState | LossScaleState)
