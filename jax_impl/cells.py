@@ -1,5 +1,6 @@
 """What a column of text holds: numbers, dates or words. Nothing ambiguous is guessed."""
 
+import contextlib
 import re
 from collections.abc import Hashable, Iterable
 from typing import Literal
@@ -17,6 +18,7 @@ GAPS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", ".")
 
 _THOUSANDS: dict[Decimal, str] = {".": "[, '\u202f]", ",": "[. '\u202f]"}
 _NUMBER = r"[-+\u2212(]?[$€£]? ?[-+\u2212]?(?:\d[\d.,' \u202f\xa0]*|[.,]\d+)(?:[eE][-+]?\d+)?[-)]?"
+_CLEARLY_DECIMAL = re.compile(r"-?(0\.\d+|[1-9]\d*\.(\d\d?|\d{4,}))")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"(?:[ T,]+\d\d?:\d\d.*)?"
 _YEAR_FIRST = rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?{_TIME}"
@@ -31,10 +33,16 @@ def number_readings(text: pa.Array) -> dict[Decimal, pa.Array]:
 
     Codes that a number would change, such as 007 or one of 20 digits, have no reading.
     """
-    gaps = pc.is_in(pc.ascii_lower(text), pa.array(GAPS, text.type))
+    first = [value for value in text[:20].to_pylist() if value]
+    with contextlib.suppress(pa.ArrowInvalid):  # the usual forms, without the costly patterns
+        if any(map(_CLEARLY_DECIMAL.fullmatch, first)):
+            return {".": text.cast(pa.float64())}
+        seems_whole = not text.null_count and all(value.lstrip("-").isdigit() for value in first)
+        if seems_whole and (whole := text.cast(pa.int64())).cast(text.type).equals(text):
+            return dict.fromkeys(_THOUSANDS, whole)
     if text.null_count == len(text):
         return dict.fromkeys(_THOUSANDS, text.cast(pa.float64()))
-    text = pc.if_else(gaps, None, text)
+    text = pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(GAPS, text.type)), None, text)
     if not _all_match(text[:_SAMPLE], r"[^a-z]*(e[-+]?\d+)?|[-+]?inf(inity)?", empty=True):
         return {}
     if _all_match(text, r"-?(0|[1-9]\d{0,17})"):

@@ -65,6 +65,12 @@ def test_a_csv_reads_the_same_however_it_was_saved(saved, how):
     pd.testing.assert_frame_equal(table, TABLE, check_dtype=False, check_exact=True)
 
 
+@pytest.mark.parametrize("word", ['a "b"', "a\nb", "a,b"])
+def test_quoted_text_is_kept_far_down_a_file(saved, word):
+    table = pd.DataFrame({"n": range(500), "word": ["plain"] * 499 + [word]})
+    pd.testing.assert_frame_equal(data.load_table(saved(table.to_csv(index=False))), table)
+
+
 def test_text_may_be_gzipped(saved):
     table = data.load_table(saved(gzip.compress(CLEAN.encode()), "table.csv.gz"))
     pd.testing.assert_frame_equal(table, TABLE)
@@ -79,6 +85,7 @@ def test_text_may_be_gzipped(saved):
         ("a;size\nx;1.234\n", "column 'size' holds 1.234.*decimal="),
         ("a,b\n1,2\n3\n4,5\n", "line 3 has 1 fields"),
         ('a,b\n1,"2\n3,4\n', "line 2.*quote"),
+        ('a,b\n0,0\n1,"2\n3,"4\n', "line 3.*quote"),
         ("a,a\n1,2\n", "two columns.*'a'"),
         ("1.5,2.5\n3.5,4.5\n", "add a header"),
         ("a,b\nx,1\ny,2\nTotal,3\n", "sums the others"),

@@ -2,17 +2,18 @@
 
 import collections
 import csv
+import io
 import itertools
 import re
 import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import TextIO
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from jax_impl import cells
 
@@ -26,13 +27,22 @@ Row = tuple[int, list[str]]
 
 
 def read_delimited(
-    file: TextIO, decimal: cells.Decimal | None, dayfirst: bool | None
+    content: bytes, decimal: cells.Decimal | None, dayfirst: bool | None
 ) -> pd.DataFrame:
     """Reads a table, whatever its separator, title lines and empty rows."""
+    file = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig")
     sample = list(itertools.islice(file, _SAMPLE_LINES))
-    separator = max(_SEPARATORS, key=lambda one: _shape(sample, one))
+    shapes = {one: _shape(sample, one) for one in _SEPARATORS}
+    separator = max(shapes, key=shapes.__getitem__)
     rows = _rows(itertools.chain(sample, file), separator)
-    table = _typed(_columns(rows, _shape(sample, separator)[-1]), separator, decimal, dayfirst)
+    header = _header(rows, shapes[separator][1])
+    # Dashes under the header are a rule or a row of absent units, not a row of gaps.
+    first = next((row for row in rows if "".join(row[1]).strip("- ")), None)
+    if first is None:
+        raise ValueError("there are no rows below the header")
+    columns = _all_at_once(content, separator, first[0], len(header[1]))
+    columns = columns or _row_by_row(itertools.chain([first], rows), header)
+    table = _typed(_named(columns, header), separator, decimal, dayfirst)
     _check_last_row(table)
     return table
 
@@ -63,16 +73,39 @@ def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
         raise ValueError(f"line {line} has a stray or unclosed quote ({error})") from None
 
 
-def _columns(rows: Iterator[Row], width: int) -> dict[str, pa.Array]:
-    """Each column's text under its name. An empty cell is null."""
-    line, header = _header(rows, width)
-    width = len(header)
-    # Dashes under the header are a rule or a row of absent units, not a row of gaps.
-    rows = itertools.dropwhile(lambda row: not "".join(row[1]).strip("- "), rows)
+def _all_at_once(content: bytes, separator: str, line: int, width: int) -> list[pa.Array] | None:
+    """Each column's text from that line on, by Arrow's far faster parser, if the rows are regular.
+
+    Arrow passes over a stray quote in silence, so any sign of one gives None too.
+    """
+    names = [str(position) for position in range(width)]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(content),
+            pyarrow.csv.ReadOptions(skip_rows=line - 1, column_names=names, block_size=2**24),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    text = pa.concat_arrays([chunk for column in table.columns for chunk in column.chunks])
+    quotes = content.count(b'"') if b'"' in content else 0
+    if quotes % 2 or (quotes and pc.any(pc.match_substring_regex(text, '["\r\n]')).as_py()):
+        return None
+    text, rows = _tidy(text), len(table)
+    if np.asarray(text.is_null()).reshape(width, rows).all(0).any():
+        return None
+    return [text[start : start + rows] for start in range(0, len(text), rows)]
+
+
+def _row_by_row(rows: Iterable[Row], header: Row) -> list[pa.Array]:
+    """Each column's text, or an error that names the line."""
+    line, names = header
+    width = len(names)
     chunks, pending = [], list[str]()
     for number, fields in rows:
         if len(fields) != width:
-            if (len(fields) < width and any(header[len(fields) :])) or any(fields[width:]):
+            if (len(fields) < width and any(names[len(fields) :])) or any(fields[width:]):
                 raise ValueError(
                     f"line {number} has {len(fields)} fields, but the header on line {line} has "
                     f"{width}: {str(fields)[:80]}; mend or delete that line"
@@ -83,11 +116,13 @@ def _columns(rows: Iterator[Row], width: int) -> dict[str, pa.Array]:
             chunks.append(_tidy(pending))
             pending = []
     text = pa.concat_arrays([*chunks, _tidy(pending)])
-    if not len(text):
-        raise ValueError("there are no rows below the header")
+    return [text.take(np.arange(position, len(text), width)) for position in range(width)]
+
+
+def _named(unnamed: list[pa.Array], header: Row) -> dict[str, pa.Array]:
+    line, names = header
     columns = {}
-    for position, name in enumerate(_tidy(header).to_pylist()):
-        column = text.take(np.arange(position, len(text), width))
+    for position, (name, column) in enumerate(zip(_tidy(names).to_pylist(), unnamed, strict=True)):
         if name is None and column.null_count == len(column):
             continue
         if name is None and position:
@@ -116,11 +151,14 @@ def _header(rows: Iterator[Row], width: int) -> Row:
     raise ValueError("the file is empty, or has no header")
 
 
-def _tidy(fields: list[str]) -> pa.Array:
+def _tidy(fields: list[str] | pa.Array) -> pa.Array:
+    """Without outer spaces, with accents composed, and with null for an empty cell."""
     text = pa.array(fields, pa.large_string())
-    if pc.all(pc.string_is_ascii(text)).as_py() is False:
-        composed = [unicodedata.normalize("NFC", field).replace("\xa0", " ") for field in fields]
-        text = pa.array(composed, pa.large_string())
+    foreign = pc.invert(pc.string_is_ascii(text))
+    if foreign.true_count:
+        words = text.filter(foreign).to_pylist()
+        composed = [unicodedata.normalize("NFC", word).replace("\xa0", " ") for word in words]
+        text = pc.replace_with_mask(text, foreign, pa.array(composed, text.type))
     text = pc.utf8_trim_whitespace(text)
     return pc.if_else(pc.equal(text, ""), None, text)
 

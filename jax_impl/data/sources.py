@@ -1,10 +1,8 @@
 """Finding a source's rows: on the hub, in a folder or in a file."""
 
-import io
 import json
 import re
 from pathlib import Path
-from typing import TextIO
 
 import datasets
 import huggingface_hub
@@ -86,20 +84,21 @@ def _read_text(
     path: str, kind: str, decimal: Decimal | None, dayfirst: bool | None
 ) -> pd.DataFrame:
     try:
-        with io.TextIOWrapper(pa.input_stream(path), encoding="utf-8-sig") as file:
-            return read_delimited(file, decimal, dayfirst) if kind == "csv" else _read_json(file)
+        with pa.input_stream(path) as file:
+            content = file.read()
+        return read_delimited(content, decimal, dayfirst) if kind == "csv" else _read_json(content)
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8, or 'CSV UTF-8'") from error
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
 
-def _read_json(file: TextIO) -> pd.DataFrame:
+def _read_json(content: bytes) -> pd.DataFrame:
     """An array of objects, or objects one after another.
 
     The parser that `datasets` uses would turn Infinity into a gap, and refuse NaN.
     """
-    text, decoder = file.read(), json.JSONDecoder()
+    text, decoder = content.decode("utf-8-sig"), json.JSONDecoder()
     rows, end = [], 0
     while start := _NOT_SPACE.search(text, end):
         value, end = decoder.raw_decode(text, start.start())
