@@ -4,6 +4,7 @@ The Open Problems jobs have the real pairs of cell type and compound, with synth
 """
 
 import functools
+import multiprocessing
 from collections.abc import Callable
 from typing import Any
 
@@ -38,7 +39,7 @@ def _adult() -> Problem:
     """The network, optimizer and batches that `EmbeddingClassifier` takes by default."""
     table = jax_impl.data.load_table(data_path("adult"))
     labels = (table.pop("income") == ">50K").to_numpy(np.int64)
-    preparation = jax_impl.tabular.Preparation.learn(table)
+    preparation = jax_impl.tabular.Preparation.learn(table, bins=16)
     net = spec.EmbeddingNet(**preparation.sizes, outputs=2, dropout=0.1)
     recipe = spec.Recipe(loss=spec.CrossEntropy(), optimizer=spec.AdamW(lr=2e-3), batch_size=256)
     data = preparation.apply(table), labels
@@ -78,7 +79,7 @@ def _torch_parts(net: spec.EmbeddingNet, recipe: spec.Recipe) -> tuple[Any, Any,
     return model, loss, optimizer
 
 
-def _torch_fit(problem: Callable[[], Problem], threads: int, runs: int) -> Callable[[], object]:
+def _torch_fit(problem: Callable[[], Problem], threads: int) -> Callable[[], object]:
     import torch
 
     net, recipe, (inputs, targets), _ = problem()
@@ -92,21 +93,30 @@ def _torch_fit(problem: Callable[[], Problem], threads: int, runs: int) -> Calla
 
     def train() -> None:
         torch.set_num_threads(threads)
-        for _ in range(runs):
-            model, loss, optimizer = _torch_parts(net, recipe)
-            for _ in range(recipe.epochs):
-                for *x, y in batches():
-                    optimizer.zero_grad()
-                    loss(model(*x), y).backward()
-                    optimizer.step()
+        model, loss, optimizer = _torch_parts(net, recipe)
+        for _ in range(recipe.epochs):
+            for *x, y in batches():
+                optimizer.zero_grad()
+                loss(model(*x), y).backward()
+                optimizer.step()
 
     return train
 
 
+def _one_torch_run(_: int) -> None:
+    _torch_fit(_open_problems, threads=1)()
+
+
+def _torch_sweep() -> Callable[[], object]:
+    """A process on each core, since Python's lock would keep threads waiting."""
+    pool = multiprocessing.get_context("spawn").Pool()
+    return lambda: pool.map(_one_torch_run, _SEEDS)
+
+
 def _peers(problem: Callable[[], Problem]) -> dict[str, Setup]:
     return {
-        "PyTorch, 1 thread": lambda: _torch_fit(problem, threads=1, runs=1),
-        "PyTorch, 2 threads": lambda: _torch_fit(problem, threads=2, runs=1),
+        "PyTorch, 1 thread": lambda: _torch_fit(problem, threads=1),
+        "PyTorch, 2 threads": lambda: _torch_fit(problem, threads=2),
     }
 
 
@@ -115,7 +125,7 @@ JOBS = [
     Job(
         "Open Problems, a sweep of 16",
         _sweep,
-        {"PyTorch, runs in turn": lambda: _torch_fit(_open_problems, 1, len(_SEEDS))},
+        {"PyTorch, a process a core": _torch_sweep},
         target=8,
         repeats=1,
     ),

@@ -29,6 +29,7 @@ class EmbeddingClassifier(ClassifierMixin, EmbeddingEstimator):
         validation_fraction: The share of the rows held out, if the recipe stops early or has
             metrics. With 0, those are judged on the training rows.
         random_state: Decides the weights, the batches, the dropout and the rows held out.
+        progress: Whether work of over two seconds shows a progress bar.
 
     Attributes:
         classes_: The labels, in the order of `predict_proba`'s columns.

@@ -44,6 +44,7 @@ class EmbeddingEstimator(BaseEstimator, abc.ABC):
         recipe: spec.Recipe | None = None,
         validation_fraction: float = 0.15,
         random_state: int | np.random.RandomState | None = 0,
+        progress: bool = True,
     ) -> None:
         self.categorical = categorical
         self.embedding_sizes = embedding_sizes
@@ -53,6 +54,7 @@ class EmbeddingEstimator(BaseEstimator, abc.ABC):
         self.recipe = recipe
         self.validation_fraction = validation_fraction
         self.random_state = random_state
+        self.progress = progress
 
     @abc.abstractmethod
     def _learn_targets(self, y: Any, seed: int) -> tuple[Rows, int]:
@@ -97,7 +99,7 @@ class EmbeddingEstimator(BaseEstimator, abc.ABC):
         )
         data = self.preparation_.apply(table), targets
         self.model_, self.history_ = training.train(
-            net, self._loss, self.recipe, data, self.validation_fraction, seed
+            net, self._loss, self.recipe, data, self.validation_fraction, seed, self.progress
         )
         return self
 
@@ -176,7 +178,8 @@ class EmbeddingEstimator(BaseEstimator, abc.ABC):
         # In whole batches, a row's result is the same to the last bit whatever comes with it.
         padding = (0, max(0, BATCH_SIZE - len(table))), (0, 0)
         inputs = {k: np.pad(v, padding) for k, v in self.preparation_.apply(table).items()}
-        return predict(self.model_, inputs)[: len(table)].astype(np.float64)
+        outputs = predict(self.model_, inputs, progress=self.progress)
+        return outputs[: len(table)].astype(np.float64)
 
     def _position(self, column: Hashable) -> int:
         names = [known.name for known in self.preparation_.categorical]

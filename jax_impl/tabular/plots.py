@@ -11,6 +11,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
+from matplotlib.transforms import Bbox
 from sklearn.decomposition import PCA
 
 from jax_impl.cells import find_columns
@@ -29,7 +30,7 @@ def plot_embedding(embedding: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """A scatter plot of `estimator.embedding(column)`.
 
     Over two dimensions, it shows the first two principal components. Up to 30 categories are
-    named, the farthest from the centre first, as far as their names do not overlap.
+    named, the farthest from the centre first, as far as their names cover nothing.
     """
     ax = ax or plt.subplots(figsize=(8, 6), layout="constrained")[1]
     points, titles = embedding.to_numpy(float), [*map(str, embedding.columns), "", ""]
@@ -53,8 +54,8 @@ def plot_embedding(embedding: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 
 def _name_points(ax: Axes, points: np.ndarray, labels: pd.Index) -> None:
-    ax.autoscale_view()
-    taken: list = []
+    ax.figure.canvas.figure.draw_without_rendering()  # settles where the axes are
+    dots, taken = ax.transData.transform(points), list[Bbox]()
     for row in np.argsort(-np.linalg.norm(points - points.mean(0), axis=1))[: 3 * _MOST_LABELS]:
         label = str(labels[row])
         label = label if len(label) <= _MOST_LETTERS else f"{label[: _MOST_LETTERS - 1]}…"
@@ -70,7 +71,7 @@ def _name_points(ax: Axes, points: np.ndarray, labels: pd.Index) -> None:
                 parse_math=False,
             )
             box = note.get_window_extent()
-            if not box.count_overlaps(taken):
+            if not box.count_overlaps(taken) and not box.padded(2).count_contains(dots):
                 taken.append(box)
                 break
             note.remove()

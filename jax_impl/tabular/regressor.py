@@ -33,7 +33,8 @@ class EmbeddingRegressor(RegressorMixin, EmbeddingEstimator):
             found by truncated SVD. If not, it learns each target, standardized.
 
     Attributes:
-        components_: The components, of shape `(n_components, targets)`, or None.
+        components_: An orthonormal basis of the space that the SVD found, of shape
+            `(n_components, targets)`, or None.
         target_names_: The columns of `y`, if it was a DataFrame.
     """
 
@@ -51,6 +52,7 @@ class EmbeddingRegressor(RegressorMixin, EmbeddingEstimator):
         recipe: spec.Recipe | None = None,
         validation_fraction: float = 0.15,
         random_state: int | np.random.RandomState | None = 0,
+        progress: bool = True,
     ) -> None:
         super().__init__(
             categorical=categorical,
@@ -61,6 +63,7 @@ class EmbeddingRegressor(RegressorMixin, EmbeddingEstimator):
             recipe=recipe,
             validation_fraction=validation_fraction,
             random_state=random_state,
+            progress=progress,
         )
         self.n_components = n_components
 
@@ -139,4 +142,22 @@ def _components(centred: Targets, count: int, seed: int) -> Float[np.ndarray, "c
             f"n_components must be from 1 to {min(centred.shape)} for {len(centred)} rows of "
             f"{centred.shape[1]} targets, not {count!r}"
         )
-    return randomized_svd(centred, count, n_iter=4, random_state=seed)[2]
+    _, singular, components = randomized_svd(centred, count, n_iter=4, random_state=seed)
+    return _evened(components, singular**2)
+
+
+def _evened(
+    components: Float[np.ndarray, "count targets"], variances: Float[np.ndarray, " count"]
+) -> Float[np.ndarray, "count targets"]:
+    """Rotates the components, two at a time, until each carries the same variance.
+
+    That changes no squared error. But R² is a mean over the outputs, which faint components would
+    drag down; now it is the share of all their variance that is explained.
+    """
+    components, excess = components.copy(), variances - variances.mean()
+    while excess.min() < 0 < excess.max():
+        high, low = pair = [excess.argmax(), excess.argmin()]
+        cos, sin = np.sqrt(np.abs(excess[[low, high]]) / np.ptp(excess))
+        components[pair] = np.array([[cos, sin], [-sin, cos]]) @ components[pair]
+        excess[pair] = 0, excess[pair].sum()
+    return components

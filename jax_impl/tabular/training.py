@@ -48,6 +48,7 @@ def train(
     data: Data,
     validation_fraction: float,
     seed: int,
+    progress: bool,
 ) -> tuple[Any, spec.History]:
     """The trained model, and the history of the run that decided when to stop."""
     if not 0 <= validation_fraction < 1:
@@ -62,25 +63,33 @@ def train(
     recipe = recipe.replace(
         loss=recipe.loss or loss, optimizer=recipe.optimizer or default.optimizer, seed=seed
     )
-    model, history, learned = _attempt(net, recipe, data, validation_fraction)
+    model, history, learned = _attempt(net, recipe, data, validation_fraction, progress)
     if stated is None and learned is not data and len(targets) <= _MOST_ROWS_TO_REFIT:
         # A small table cannot spare the rows that were held out.
         final = recipe.replace(epochs=history.best_epoch, early_stopping=None)
-        model, _, learned = _attempt(net, final, data, 0)
+        model, _, learned = _attempt(net, final, data, 0, progress)
     if "categories" in inputs:
         _centre_embeddings(model, learned[0]["categories"])
     return model, history
 
 
 def _attempt(
-    net: spec.EmbeddingNet, recipe: spec.Recipe, data: Data, validation_fraction: float
+    net: spec.EmbeddingNet,
+    recipe: spec.Recipe,
+    data: Data,
+    validation_fraction: float,
+    progress: bool,
 ) -> tuple[Any, spec.History, Data]:
     """A new model trained by the recipe, its history, and the rows that it learned from."""
     validates = bool(recipe.early_stopping or recipe.metrics)
     held = _held_out(data[1], validation_fraction * validates, recipe.seed)
     learned, valid = (_take(data, ~held), _take(data, held)) if held.any() else (data, data)
     model = build_model(net, recipe.seed)
-    return model, fit(model, recipe, learned, valid if validates else None), learned
+    return (
+        model,
+        fit(model, recipe, learned, valid if validates else None, progress=progress),
+        learned,
+    )
 
 
 def _take(data: Data, rows: Bool[np.ndarray, " rows"]) -> Data:

@@ -64,6 +64,18 @@ def test_reduced_targets_come_back_in_full_under_their_names(reduced):
     assert reduced.score(X, GENES.iloc[:, ::-1]) == reduced.score(X, GENES)
 
 
+def test_a_recipes_r2_is_the_explained_share_of_the_reduced_targets():
+    genes = GENES + np.random.default_rng(0).normal(size=GENES.shape)
+    recipe = QUICK["recipe"].replace(metrics=("r2",), validate_every=150)
+    found = EmbeddingRegressor(n_components=3, hidden=(8,), recipe=recipe, validation_fraction=0)
+    found.fit(X, genes)
+    strongest = np.linalg.svd(genes - genes.mean())[2][:3]
+    assert_agree(strongest.T @ strongest, found.components_.T @ found.components_)
+    pair = genes @ strongest.T, found.predict(X) @ strongest.T
+    share = sklearn.metrics.r2_score(*pair, multioutput="variance_weighted")
+    assert_agree(share, found.history_.valid["r2"][-1], Tolerance.FLOAT32)
+
+
 def test_metrics_follow_their_definitions():
     outputs, targets = np.random.default_rng(0).normal(size=(2, 9, 4))
     targets[:, 0] = 1

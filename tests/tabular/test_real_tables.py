@@ -80,7 +80,7 @@ def test_open_problems_down_to_the_submission(data_dir, tmp_path):
         optimizer=spec.SGD(lr=0.1, momentum=0.9),
         epochs=5000,
         validate_every=100,
-        early_stopping=spec.EarlyStopping(metric="r2", target=0.2),
+        early_stopping=spec.EarlyStopping(metric="r2", target=0.95),
     )
     regressor = EmbeddingRegressor(
         n_components=35,
@@ -91,7 +91,7 @@ def test_open_problems_down_to_the_submission(data_dir, tmp_path):
         validation_fraction=0,
     ).fit(pairs, pd.DataFrame(synthetic, columns=genes))
     assert regressor.history_.stopped_early
-    assert spec.metrics.r2(regressor.predict(pairs), synthetic) > 0.8
+    assert spec.metrics.r2(regressor.predict(pairs), synthetic) > 0.9
     write_submission(regressor, load_table(data_dir / "op2" / "id_map.csv"), tmp_path / "out.csv")
     header, *rows = (line.split(",") for line in (tmp_path / "out.csv").read_text().splitlines())
     assert header == ["id", *genes]
