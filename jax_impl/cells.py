@@ -25,6 +25,7 @@ _YEAR_FIRST = rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?{_TIME}"
 _YEAR_LAST = rf"(\d\d?)(?:[-/]|\.(?=\d\d?\.\d{{4}}))(\d\d?)[-/.](?:\d{{4}}|\d\d){_TIME}"
 _NAMED = rf"(?:\d\d?[ -]{_MONTH}[ ,-]+(?:\d\d)?|{_MONTH} \d\d?,? \d\d)\d\d{_TIME}"
 _DATE = re.compile(f"{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED}", re.IGNORECASE)
+_ID_NAME = re.compile(r"(?i:(.*[ _.-])?(id|uid|uuid|key)|index|unnamed: 0)|.*[a-z](Id|ID)")
 _SAMPLE = 1000
 
 
@@ -133,6 +134,11 @@ def _day_comes_first(name: Hashable, values: Iterable[str], stated: bool | None)
             "pass dayfirst= to load_table, or convert it with pandas.to_datetime(format=...)"
         )
     return True in orders
+
+
+def is_named_like_an_id(column: pd.Series) -> bool:
+    """Whether the name is one like "id", "customer_ID", "PlayId" or "index"."""
+    return bool(_ID_NAME.fullmatch(str(column.name).strip()))
 
 
 def find_columns(table: pd.DataFrame, names: Iterable[Hashable]) -> list[Hashable]:

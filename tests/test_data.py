@@ -88,6 +88,8 @@ def test_text_may_be_gzipped(saved):
         ('a,b\n0,0\n1,"2\n3,"4\n', "line 3.*quote"),
         ("a,a\n1,2\n", "two columns.*'a'"),
         ("1.5,2.5\n3.5,4.5\n", "add a header"),
+        ("5.1,3.5,1.4,0.2,setosa\n4.9,3,1.4,0.2,setosa\n", "add a header"),
+        ("1,2,3\n4,5,6\n", "add a header"),
         ("a,b\nx,1\ny,2\nTotal,3\n", "sums the others"),
         ("a,b\n", "no rows"),
         ("", "empty"),
@@ -97,6 +99,11 @@ def test_text_may_be_gzipped(saved):
 def test_an_ambiguous_or_broken_csv_is_refused_with_the_cause(saved, content, message):
     with pytest.raises(ValueError, match=f"table.csv.*{message}"):
         data.load_table(saved(content))
+
+
+@pytest.mark.parametrize("header", ["land,2020,2021,2019", "gene,0,2,8", "0,1,2,3", "nm,9,7,5"])
+def test_a_series_of_numbers_may_name_the_columns(saved, header):
+    assert ",".join(data.load_table(saved(f"{header}\n4,1,5,9\n"))) == header
 
 
 def test_options_settle_what_is_ambiguous(saved):
@@ -140,6 +147,12 @@ def test_load_finds_the_target_and_numbers_its_words_as_in_training(saved, tmp_p
     assert_identical(np.float32([[1, 2], [3, 4]]), x)
     assert y.tolist() == [1, 0]
     assert data.load(tmp_path, "test")[1].tolist() == [1]
+
+
+def test_load_leaves_out_the_index_that_pandas_saves(saved):
+    path = saved(pd.DataFrame({"a": [5, 6], "label": [0, 1]}).to_csv())
+    with pytest.warns(UserWarning, match="column 'index' looks like an id"):
+        assert data.load(path)[0].tolist() == [[5], [6]]
 
 
 def test_load_takes_named_columns_and_columns_of_lists(saved):

@@ -1,5 +1,6 @@
 """A data set as the two arrays that `fit` takes."""
 
+import warnings
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -31,7 +32,8 @@ def load(
         split: Which part of the source to read.
         target: The column or columns of `y`. By default, the one that the source declares as
             its labels, or else the one named "label", "labels", "target" or "class".
-        inputs: The columns of `x`. By default the image column if there is one, else all others.
+        inputs: The columns of `x`. By default the image column if there is one, else all
+            the others but an id.
 
     Returns:
         `x` in float32: images from 0 to 1 with any channels last, or a column for each number.
@@ -45,7 +47,8 @@ def load(
         columns = _named(table, inputs)
     else:
         others = [name for name in table.columns if name not in targets]
-        columns = [name for name in others if _is_image(features, name)] or others
+        columns = [name for name in others if _is_image(features, name)]
+        columns = columns or [name for name in others if not _is_id(table[name])]
     if not columns or set(columns) & set(targets):
         raise ValueError(f"the inputs must be one or more columns besides {cells.listing(targets)}")
     if len(columns) == 1 and _is_image(features, columns[0]):
@@ -67,6 +70,14 @@ def _named(table: pd.DataFrame, names: str | Sequence[Hashable]) -> list[Hashabl
 
 def _is_image(features: datasets.Features, name: Hashable) -> bool:
     return isinstance(features.get(name), datasets.Image)
+
+
+def _is_id(column: pd.Series) -> bool:
+    found = cells.is_named_like_an_id(column) and column.astype(str).is_unique
+    if found:
+        message = f"column {column.name!r} looks like an id and is left out; inputs= overrides that"
+        warnings.warn(message, stacklevel=2)
+    return found
 
 
 def _evident_target(table: pd.DataFrame, features: datasets.Features) -> Hashable:

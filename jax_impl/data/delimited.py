@@ -20,6 +20,7 @@ from jax_impl import cells
 _SEPARATORS = ",;\t|"
 _SAMPLE_LINES = 100
 _CELLS_AT_ONCE = 2**18
+_PLAIN_NUMBER = re.compile(r"-?\d*[.,]?\d+([eE][-+]?\d+)?")
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 Row = tuple[int, list[str]]
@@ -70,7 +71,7 @@ def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
                 yield line, fields
             line = reader.line_num + 1
     except csv.Error as error:
-        raise ValueError(f"line {line} has a stray or unclosed quote ({error})") from None
+        raise ValueError(f"line {line} has a stray quote or a huge field ({error})") from None
 
 
 def _all_at_once(content: bytes, separator: str, line: int, width: int) -> list[pa.Array] | None:
@@ -143,12 +144,24 @@ def _header(rows: Iterator[Row], width: int) -> Row:
         if is_title or fields[0].lower() == "sep=":
             continue
         if len(fields) >= width:
-            if all(re.fullmatch(r"-?\d*\.\d+(e.\d+)?", field) for field in fields):
-                raise ValueError(f"line {line} holds numbers; add a header that names the columns")
+            if _is_data(fields):
+                raise ValueError(f"line {line} holds numbers; add a header of words above them")
             return line, fields
         if len(fields) > 2:  # more than a label with its value
             return line, fields
     raise ValueError("the file is empty, or has no header")
+
+
+def _is_data(fields: list[str]) -> bool:
+    """Whether a third are numbers, and not a series that could name columns, as years do."""
+    numbers = [float(f.replace(",", ".")) for f in fields if _PLAIN_NUMBER.fullmatch(f.strip())]
+    if 3 * len(numbers) < len(fields) or numbers == list(range(len(numbers))):
+        return False
+    if all(number in range(1800, 2200) for number in numbers):
+        return False
+    steps = np.diff(numbers)
+    is_series = len(steps) > 1 and ((steps > 0).all() or np.allclose(steps, steps[0] or 1))
+    return not (is_series and not _PLAIN_NUMBER.fullmatch(fields[0].strip()))
 
 
 def _tidy(fields: list[str] | pa.Array) -> pa.Array:

@@ -1,6 +1,5 @@
 """Reading one column of a DataFrame as numbers, dates or categories."""
 
-import re
 import unicodedata
 import warnings
 from collections.abc import Sequence
@@ -22,7 +21,6 @@ GAP = ""
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _TIMES = {"datetime64", "datetime", "date", "period"}
 _DURATIONS = {"timedelta64", "timedelta"}
-_ID_NAME = re.compile(r"(?i:(.*[ _.-])?(id|uid|uuid|key)|index|unnamed: 0)|.*[a-z](Id|ID)")
 _FEWEST_ROWS_TO_JUDGE = 20
 
 
@@ -51,7 +49,7 @@ def kind_of(column: pd.Series) -> Kind:
     if cells.as_dates(column) is not None:
         return "date"
     problem = cells.stray_among_numbers(column)
-    if problem or (cells.are_numbers(column) and not _is_named_like_an_id(column)):
+    if problem or (cells.are_numbers(column) and not cells.is_named_like_an_id(column)):
         problem = problem or f"it holds numbers such as {cells.distinct_text(column)[0]!r}"
         raise ValueError(
             f"column {column.name!r} is text, but {problem}; convert it with pandas.to_numeric, "
@@ -70,7 +68,7 @@ def is_id(column: pd.Series, kind: Kind) -> bool:
     if kind == "category":
         found = values.nunique() > 0.95 * len(values)
     elif values.dtype.kind in "iuf" and isinstance(column.name, str):
-        named = _is_named_like_an_id(column)
+        named = cells.is_named_like_an_id(column)
         if not (named or values.dtype.kind in "iu") or (values % 1 != 0).any():
             return False
         found = named and values.is_unique
@@ -82,10 +80,6 @@ def is_id(column: pd.Series, kind: Kind) -> bool:
     if found:
         _warn_of_id(column, "looks like an id, since its values hardly repeat, and is left out")
     return found
-
-
-def _is_named_like_an_id(column: pd.Series) -> bool:
-    return bool(_ID_NAME.fullmatch(str(column.name).strip()))
 
 
 def _warn_of_id(column: pd.Series, what: str) -> None:

@@ -77,7 +77,7 @@ class EmbeddingEstimator(BaseEstimator, abc.ABC):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learns the preparation and the weights from these rows, and from no others."""
-        vars(self).pop("model_", None)  # a fit that fails must not leave half of an older one
+        self.__dict__.pop("model_", None)  # a fit that fails must not leave half of an older one
         if y is None:
             raise ValueError("fit requires y to be passed, but the target y is None")
         table = self._table(X, reset=True)
@@ -134,7 +134,7 @@ class EmbeddingEstimator(BaseEstimator, abc.ABC):
     def load(cls, path: storage.PathLike) -> Self:
         """The fitted estimator that `save` wrote. Loading runs no code from the file."""
         with storage.reading(path, cls._kind()) as (fields, tensors):
-            settings = {
+            settings: dict[str, Any] = {
                 k: tuple(v) if type(v) is list else v for k, v in fields["settings"].items()
             }
             if settings["recipe"] is not None:
@@ -184,7 +184,7 @@ class EmbeddingEstimator(BaseEstimator, abc.ABC):
     def _position(self, column: Hashable) -> int:
         names = [known.name for known in self.preparation_.categorical]
         try:
-            return names.index(find_columns(pd.DataFrame(columns=names), [str(column)])[0])
+            return names.index(str(*find_columns(pd.DataFrame(columns=names), [str(column)])))
         except ValueError:
             raise ValueError(
                 f"{column!r} is not a categorical column; those are {listing(names) or 'none'}"

@@ -85,8 +85,9 @@ class EmbeddingRegressor(RegressorMixin, EmbeddingEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the targets, which are matched by name."""
-        if isinstance(y, pd.DataFrame) and getattr(self, "target_names_", None) is not None:
-            y = y[find_columns(y, self.target_names_)]
+        names = getattr(self, "target_names_", None)
+        if isinstance(y, pd.DataFrame) and names is not None:
+            y = y[find_columns(y, names)]
         return super().score(X, y, sample_weight)
 
     def _learn_targets(self, y: Any, seed: int) -> tuple[Targets, int]:

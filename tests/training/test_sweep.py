@@ -36,7 +36,7 @@ def test_seeds_and_rates_share_one_compiled_step(compiled):
     grid = {"optimizer.lr": [0.01, 0.02]}
     net = spec.MLP(sizes=(3, 11, 1))
     jax_impl.sweep(net, RECIPE, TRAIN, VALID, seeds=range(3), grid=grid, workers=3)
-    assert sum("take_steps" in event["fun_name"] for event in compiled) == 1
+    assert sum("take_step" in event["fun_name"] for event in compiled) == 1
 
 
 def test_a_module_of_ones_own_is_swept_in_the_callers_64_bit_mode():
