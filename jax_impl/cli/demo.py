@@ -1,6 +1,7 @@
 """Trains one MLP in PyTorch and in JAX, and shows that they take the same steps.
 
-Exits with 1 if the losses of the two runs diverge.
+Exits with 1 if the losses of the two runs diverge. PyTorch's time is that of the readable
+reference; the benchmarks compare with its fastest loop.
 """
 
 import argparse
@@ -68,6 +69,8 @@ def run(options: argparse.Namespace) -> int:
     source = options.data or "scikit-learn's digits"
     print(f"{source}: {len(train[1]):,} rows to train on, {len(test[1]):,} to test")
     print(f"{net}, {recipe.optimizer}, batches of 50, {recipe.epochs} epochs, {options.dtype}\n")
+    # PyTorch's first optimizer takes seconds to import its compiler, which is no training time.
+    torch_ref.build_optimizer(spec.SGD(), torch_ref.build_model(net))
     runs = {}
     with replacing(options.plot) as plot, _computing_in(options.dtype):
         for name, side in (("PyTorch", torch_ref), ("JAX", jax_impl)):
@@ -75,7 +78,7 @@ def run(options: argparse.Namespace) -> int:
             note = ", compiling included" if side is jax_impl else ""
             print(f"{name:8} test accuracy {result.accuracy:.2%} in {result.seconds:.2f} s{note}")
         _draw({name: result.history for name, result in runs.items()}, plot)
-    found = gap(*(result.history.losses for result in runs.values()))
+    found = gap(runs["PyTorch"].history.losses, runs["JAX"].history.losses)
     tolerance = Tolerance.MUON if options.optimizer == "Muon" else for_dtype(options.dtype)
     print(
         f"\nOver {len(runs['JAX'].history.losses):,} steps, the largest gap between the losses is "

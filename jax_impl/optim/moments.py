@@ -66,6 +66,7 @@ def nadam(own: spec.NAdam, t: Scalar) -> optax.GradientTransformation:
     def update(g: Values, state: MomentState, _: Values | None) -> tuple[Values, MomentState]:
         m, v = _averages(g, state, own.betas)
         mu, mu_next = momentum(t), momentum(t + 1)
+        assert state.mu_product is not None
         product = mu * state.mu_product
         ahead = mu_next / (1 - product * mu_next) * m + (1 - mu) / (1 - product) * g
         root = jnp.sqrt(_correction(own.betas[1], t))

@@ -11,10 +11,10 @@ import pyarrow as pa
 from spec.arrays import Rows
 from spec.recipe import Recipe
 from spec.training.batches import row_order
+from spec.training.fingerprints import SAMPLED_ROWS, spread, steady_digest
 from spec.training.prediction import BATCH_SIZE
 
 _WINDOW_BYTES = 2**25
-_ROWS_DIGESTED = 256
 
 Columns = dict[str, Rows]
 
@@ -71,8 +71,8 @@ class _Mapped(_Batches):
     def fingerprint(self) -> str:
         """A digest of the length and of evenly spaced rows, before any transform."""
         rows = len(self._tables)
-        sample = self._tables[range(0, rows, 1 + rows // _ROWS_DIGESTED)]
-        return hashlib.sha256(repr((rows, sample.to_pydict())).encode()).hexdigest()
+        sample = self._tables[spread(rows)].to_pydict()
+        return hashlib.sha256(repr((rows, sample)).encode()).hexdigest()
 
     def __iter__(self) -> Iterator[Columns]:
         if self._dataset.format["type"] != "custom":
@@ -93,16 +93,16 @@ class _Streamed(_Batches):
     """An `IterableDataset`. Its rows can be shuffled only within a window."""
 
     def fingerprint(self) -> str:
-        """A digest of the columns' shapes. A `map` may draw other values each time."""
-        shapes = {name: rows.shape[1:] for name, rows in self._first().items()}
-        return f"a stream of {shapes} in {self._dataset.num_shards} shards"
+        """A digest of the first rows."""
+        self._tables.set_epoch(0)
+        return steady_digest(lambda: [self._first(SAMPLED_ROWS)])
 
-    def _first(self) -> Columns:
-        return next(map(self._columns, self._tables.iter(1)), {})
+    def _first(self, rows: int) -> Columns:
+        return next(map(self._columns, self._tables.iter(rows)), {})
 
     def _windows(self) -> Iterator[Columns]:
         rng = np.random.default_rng([self._seed or 0, self._epoch])
-        size = self._window_rows(self._first())
+        size = self._window_rows(self._first(1))
         self._tables.set_epoch(self._epoch)
         for window in map(self._columns, self._tables.iter(size)):
             order = slice(None) if self._seed is None else rng.permutation(_rows(window))

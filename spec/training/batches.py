@@ -38,7 +38,10 @@ class Source(Protocol):
 
     epoch: int
     epoch_step: int
-    steps_per_epoch: int | None
+
+    @property
+    def steps_per_epoch(self) -> int | None:
+        """None if the data does not say how long it is."""
 
     def take(self, first: int, most: int, until_epoch: int) -> Steps:
         """Moves on by up to `most` steps, the first numbered `first`, but not past an epoch."""

@@ -11,6 +11,7 @@ from spec.arrays import Inputs, as_numbers, check_lengths
 from spec.training.batches import Steps, into_steps
 from spec.training.engine import Engine
 from spec.training.examples import Examples, read_examples
+from spec.training.fingerprints import spread, steady_digest
 
 T = TypeVar("T")
 
@@ -79,16 +80,19 @@ class Stream:
         return (steps.examples for steps in self._read(accumulate=1, epoch=0, skip=0))
 
     def fingerprint(self) -> str:
-        """The stream's own, if it has one. Its values cannot be seen without reading them all."""
+        """The stream's own, or else its length and a sample of any data set that it indexes."""
         if hasattr(self._batches, "fingerprint"):
             return self._batches.fingerprint()
-        rows = getattr(self._batches, "dataset", self._batches)
-        return f"{type(rows).__name__} of {_length(rows)} in {_length(self._batches)} batches"
+        rows: Any = getattr(self._batches, "dataset", self._batches)
+        known = f"{type(rows).__name__} of {_length(rows)} in {_length(self._batches)} batches"
+        if not isinstance(getattr(self._batches, "sampler", None), Sized):
+            return known
+        return f"{known}, {steady_digest(lambda: (rows[i] for i in spread(len(rows))))}"
 
     def _read(self, accumulate: int, epoch: int, skip: int) -> Iterator[Steps]:
         for part in (self._batches, getattr(self._batches, "sampler", None)):
-            if hasattr(part, "set_epoch"):
-                part.set_epoch(epoch)
+            if set_epoch := getattr(part, "set_epoch", None):
+                set_epoch(epoch)
         batches = map(self._arrays, itertools.islice(self._batches, skip * accumulate, None))
         blocks = _in_blocks(batches, accumulate)
         step = skip
@@ -112,8 +116,8 @@ class Stream:
         if isinstance(batch, Mapping) and (
             key := next((k for k in _TARGET_KEYS if k in batch), None)
         ):
-            inputs = {name: array for name, array in batch.items() if name != key}
-            batch = inputs if len(inputs) > 1 else tuple(inputs.values()), batch[key]
+            others = {name: array for name, array in batch.items() if name != key}
+            batch = others if len(others) > 1 else tuple(others.values()), batch[key]
         if not isinstance(batch, tuple | list) or len(batch) < 2:
             raise TypeError(
                 f"each batch of {self._label} must be (inputs, targets), or a mapping with "

@@ -67,13 +67,17 @@ def test_a_streaming_set_gives_each_row_once_in_another_order_each_epoch():
     assert sorted(orders[0]) == sorted(orders[1]) == list(range(53))
 
 
-def test_a_run_resumes_on_the_same_set_only(data, tmp_path):
+@pytest.mark.parametrize("streaming", [False, True])
+def test_a_run_resumes_on_the_same_set_only(data, streaming, tmp_path):
+    def run(data, recipe=RECIPE, **options):
+        rows = as_dataset(data)
+        return train(jax_impl, recipe, rows.to_iterable_dataset() if streaming else rows, **options)
+
     path = tmp_path / "run"
-    train(jax_impl, RECIPE.replace(epochs=1), as_dataset(data), checkpoint=path)
+    run(data, RECIPE.replace(epochs=1), checkpoint=path)
     with pytest.raises(ValueError, match="other data"):
-        train(jax_impl, RECIPE, as_dataset((-data[0], data[1])), checkpoint=path)
-    resumed = train(jax_impl, RECIPE, as_dataset(data), checkpoint=path)
-    assert_identical(train(jax_impl, RECIPE, as_dataset(data)), resumed)
+        run((-data[0], data[1]), checkpoint=path)
+    assert_identical(run(data), run(data, checkpoint=path))
 
 
 @pytest.mark.parametrize(

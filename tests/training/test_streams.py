@@ -45,7 +45,24 @@ def test_a_stream_resumes_from_a_checkpoint(data, tmp_path):
     expected = train(jax_impl, IN_ORDER, data, dtype="float64")
     assert_agree(expected, train(jax_impl, IN_ORDER, loader(data), **options))
     with pytest.raises(ValueError, match="other data"):
-        train(jax_impl, IN_ORDER, loader((data[0][1:], data[1][1:])), **options)
+        train(jax_impl, IN_ORDER, loader((data[0] + 1, data[1])), **options)
+
+
+class Augmented(TensorDataset):
+    def __getitem__(self, row):
+        x, y = super().__getitem__(row)
+        return x + torch.rand(()), y
+
+
+def test_random_augmentation_does_not_pass_for_other_data(data, tmp_path):
+    def run(labels, epochs):
+        batches = DataLoader(Augmented(torch.tensor(data[0]), torch.tensor(labels)), 10)
+        return train(jax_impl, RECIPE.replace(epochs=epochs), batches, checkpoint=tmp_path / "run")
+
+    run(data[1], epochs=1)
+    assert len(run(data[1], epochs=2)["losses"]) == 12
+    with pytest.raises(ValueError, match="other data"):
+        run(np.roll(data[1], 1), epochs=2)
 
 
 @pytest.mark.parametrize(
