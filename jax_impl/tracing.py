@@ -41,10 +41,8 @@ def trace(model: nnx.Module, /, *inputs: Any, **keywords: Any) -> Trace:
             gradients = _run(model, given, dtype, recorder)
         while gradients:
             path, gradient = gradients.popitem()
-            if path in weights:
-                recorder.receive(
-                    weights[path].recorded, weights[path].lay_out(np.asarray(gradient))
-                )
+            if weight := weights.get(path):
+                recorder.receive(weight.recorded, weight.lay_out(np.asarray(gradient)))
     named = {name: weight.recorded for weight in weights.values() for name in weight.names}
     return Trace(tuple(recorder.calls), named)
 
@@ -55,9 +53,10 @@ def _run(
     """Gives the gradients of the parameters."""
     graph, params, rest = nnx.split(model, _is_trainable, ...)
     if recorder.nudging:
-        signs = recording.signs()
-        params = jax.tree.map(
-            lambda p: p * (1 + next(signs) * float(jnp.finfo(p.dtype).eps)), params
+        leaves, structure = jax.tree.flatten(params)
+        params = structure.unflatten(
+            recording.nudged_parameter(index, p, float(jnp.finfo(p.dtype).eps))
+            for index, p in enumerate(leaves)
         )
     arrays = _arrays(given, dtype, recorder.nudging)
 
@@ -188,7 +187,7 @@ class _Recorder(recording.Recorder):
     def read(self, leaf: Any) -> np.ndarray | None:
         if not _is_array(leaf):
             return None
-        return np.asarray(jax.lax.stop_gradient(leaf)) if is_traced(leaf) else np.array(leaf)
+        return np.asarray(jax.lax.stop_gradient(leaf) if is_traced(leaf) else leaf)
 
     def tap(self, array: Array, receive: recording.Receiver) -> Array | None:
         return _tap(receive, array) if _has_gradient(array) else None

@@ -44,12 +44,12 @@ def _run(
 ) -> None:
     live = {name: buffer.detach().clone() for name, buffer in model.named_buffers()}
     leaves = []
-    for (name, p), sign in zip(model.named_parameters(), recording.signs(), strict=False):
+    for index, (name, p) in enumerate(model.named_parameters()):
         recorded = weights.get(name) or Recorded(to_numpy(p))
         live[name] = from_numpy(recorded.value).to(p.device)
         if p.is_floating_point():
             if recorder.nudging:
-                live[name] = live[name] * (1 + sign * torch.finfo(p.dtype).eps)
+                live[name] = recording.nudged_parameter(index, live[name], torch.finfo(p.dtype).eps)
             else:
                 recorded.gradient = recording.no_gradient(recorded.value)
             leaves.append(live[name].requires_grad_())
@@ -130,6 +130,10 @@ def _call(paths: tuple[str, ...], module: nn.Module) -> Call:
     return Call(paths, type(module).__name__, settings)
 
 
+def _view(tensor: Tensor) -> np.ndarray:
+    return to_numpy(tensor) if tensor.dtype == torch.bfloat16 else tensor.numpy(force=True)
+
+
 def _has_gradient(tensor: Tensor) -> bool:
     return tensor.requires_grad and tensor.is_floating_point()
 
@@ -142,7 +146,7 @@ class _Tap(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        context.receive(to_numpy(gradients[0]))
+        context.receive(_view(gradients[0]))
         return gradients[0], None
 
 
@@ -153,7 +157,7 @@ class _Recorder(recording.Recorder):
 
     def read(self, leaf: Any) -> np.ndarray | None:
         is_dense = torch.is_tensor(leaf) and leaf.layout == torch.strided
-        return to_numpy(leaf) if is_dense else None
+        return _view(leaf) if is_dense else None
 
     def tap(self, array: Tensor, receive: recording.Receiver) -> Tensor | None:
         if not (_has_gradient(array) and torch.is_grad_enabled()):
@@ -165,7 +169,7 @@ class _Recorder(recording.Recorder):
     def take(self, recorded: Recorded, parameter: Tensor) -> None:
         """Frees each gradient as soon as it is whole. An embedding's may be sparse."""
         if parameter.grad is not None:
-            self.receive(recorded, to_numpy(parameter.grad.to_dense()))
+            self.receive(recorded, _view(parameter.grad.to_dense()))
         parameter.grad = None
 
     def record(self, call: Call, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -14,7 +14,7 @@ def _trace_and_compare() -> Callable[[], object]:
 
     import torch_ref
 
-    texts = ["A port should give the numbers that its reference gives. " * n for n in (11, 6, 3, 1)]
+    texts = ["A port should give the numbers that its reference gives. " * n for n in (11, 3)]
     tokenizer = transformers.AutoTokenizer.from_pretrained(_NAME)
     batch = tokenizer(texts, padding="max_length", max_length=128, truncation=True)
     reference = transformers.BertModel.from_pretrained(_NAME)
@@ -28,7 +28,7 @@ def _trace_and_compare() -> Callable[[], object]:
 
 JOBS = [
     Job(
-        "Trace and compare bert-base, 4 x 128 tokens, compiling included",
+        "Trace and compare bert-base, 2 x 128 tokens, compiling included",
         _trace_and_compare,
         {},
         repeats=1,

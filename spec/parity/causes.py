@@ -1,5 +1,6 @@
 """Why two tensors differ. Each cause is tested against the recorded values before it is named."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 
@@ -163,13 +164,22 @@ def _formula(scene: Scene) -> Finding | None:
         return None
     # A scale is fitted freely, so it would always beat the formulas that look like one.
     named = _best(scene, formulas.gelu(scene)) or _best(scene, formulas.eps(scene))
-    return named or _best(scene, _residuals(scene)) or _scaled(scene)
+    return named or _best(scene, _residuals(scene)) or _scaled(scene) or _best(scene, _swaps(scene))
 
 
 def _residuals(scene: Scene) -> Iterator[Guess]:
     for phrase, source in scene.sources(most=32):
         for side, sign in zip(SIDES, (-1, 1), strict=True):
             yield Guess(Finding(Cause.RESIDUAL, f"Only the {side} adds {phrase}."), sign * source)
+
+
+def _swaps(scene: Scene) -> Iterator[Guess]:
+    """One earlier tensor in place of another, as a residual taken after the normalization."""
+    for (right, own), (wrong, theirs) in itertools.permutations(scene.sources(), 2):
+        is_whole = np.array_equal(own, scene.tensors[0])
+        cause, verb = (Cause.MISWIRED, "takes") if is_whole else (Cause.RESIDUAL, "adds")
+        evidence = f"The candidate {verb} {wrong} where the reference {verb} {right}."
+        yield Guess(Finding(cause, evidence), theirs - own)
 
 
 def _scaled(scene: Scene) -> Finding | None:

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import inspect
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
@@ -21,6 +22,7 @@ Receiver = Callable[[np.ndarray], None]
 
 _EPS_NAMES = ("eps", "epsilon", "variance_epsilon")
 _DRAWS = 65521
+_LARGEST_TO_NUDGE = 2**18
 
 
 class Recorder(abc.ABC):
@@ -47,7 +49,7 @@ class Recorder(abc.ABC):
 
     @abc.abstractmethod
     def read(self, leaf: Any) -> np.ndarray | None:
-        """The values of an array, safe from later changes, or None for anything else."""
+        """The values of an array, with no copy made, or None for anything else."""
 
     @abc.abstractmethod
     def tap(self, array: Any, receive: Receiver) -> Any:
@@ -112,8 +114,10 @@ class Recorder(abc.ABC):
     def _keep(self, array: np.ndarray) -> np.ndarray:
         """One layer's output is the next one's input, and is held once."""
         sample = array.flat[:: 1 + array.size // 16].tobytes()
-        known = self._kept.setdefault((array.shape, array.dtype, sample), array)
-        return known if known is array or np.array_equal(known, array) else array
+        key = (array.shape, array.dtype, sample)
+        if key not in self._kept or not np.array_equal(self._kept[key], array):
+            self._kept[key] = np.array(array)
+        return self._kept[key]
 
 
 def map_leaves(function: Callable[[str, Any], Any], tree: Any, name: str = "") -> Any:
@@ -217,11 +221,14 @@ def nudged(name: str, array: np.ndarray) -> np.ndarray:
     return np.asarray(array * (1 + resolution(array.dtype)), array.dtype)
 
 
-def signs() -> Iterator[int]:
-    """The direction to nudge each parameter in. All one way, the changes would add up."""
-    rng = np.random.default_rng(0)
-    while True:
-        yield int(rng.choice([-1, 1]))
+def nudged_parameter(index: int, parameter: Any, eps: float) -> Any:
+    """A parameter changed in its last digit. All one way, the changes would add up.
+
+    A large one is spared the copy: its products round anew anyway, once their inputs have changed.
+    """
+    if math.prod(parameter.shape) > _LARGEST_TO_NUDGE:
+        return parameter
+    return parameter * (1 + eps if np.random.PCG64(index).random_raw() % 2 else 1 - eps)
 
 
 def no_gradient(value: np.ndarray) -> np.ndarray:

@@ -33,6 +33,7 @@ class Cause(enum.StrEnum):
     STATISTICS = "batch statistics"
     SCALE = "scale factor"
     RESIDUAL = "residual connection"
+    MISWIRED = "wrong tensor passed on"
     PERMUTED = "permuted axis"
     SHAPE = "different shapes"
     HEADS = "attention heads"

@@ -73,13 +73,13 @@ class Scene:
         return (call for call, role in inside if role == "output")
 
     def sources(self, most: int = 12) -> Iterator[tuple[str, np.ndarray]]:
-        """The reference's latest tensors of the same shape, with a phrase for each."""
+        """The reference's latest tensors of the same shape, each named by where it arose."""
         found: dict[int, tuple[str, np.ndarray]] = {}
         for call, role in self.earlier("reference"):
             for recorded in call.tensors(role).values():
                 if recorded.value.shape == self.tensors[0].shape and len(found) < most:
                     where = repr(call.path) if call.path else "the model"
-                    found.setdefault(id(recorded.value), (f"the {role} of {where}", recorded.value))
+                    found[id(recorded.value)] = (f"the {role} of {where}", recorded.value)
         return ((phrase, value.astype(np.float64)) for phrase, value in found.values())
 
     def left_over(self, guess: Guess) -> float:

@@ -89,8 +89,9 @@ class Block(nnx.Module):
         self.down = nnx.Linear(2 * width, width, rngs=rngs)
 
     def __call__(self, x, mask):
-        attended = self.attention(self.norm1(x), mask)
-        x = attended if self.mistake == "no residual" else x + attended
+        normed = self.norm1(x)
+        residual = {"no residual": 0, "normed residual": normed}.get(self.mistake, x)
+        x = residual + self.attention(x if self.mistake == "skipped" else normed, mask)
         return x + self.down(nnx.gelu(self.up(self.norm2(x)), approximate=self.mistake == "gelu"))
 
 

@@ -49,6 +49,8 @@ FORWARD = [
     ("Transformer", "heads", "blocks.1.attention.out", Cause.HEADS),
     ("Transformer", "merge", "blocks.1.attention.out", Cause.PERMUTED),
     ("Transformer", "no residual", "blocks.1.norm2", Cause.RESIDUAL),
+    ("Transformer", "normed residual", "blocks.1.norm2", Cause.RESIDUAL),
+    ("Transformer", "skipped", "blocks.1.attention", Cause.MISWIRED),
     ("Transformer", "eps", "blocks.1.norm2", Cause.EPS),
     ("Transformer", "gelu", "blocks.1.down", Cause.GELU),
 ]

@@ -16,6 +16,6 @@ def test_a_right_port_is_ok(stack):
 
 
 def test_a_gradient_that_fades_into_denormals_is_ok():
-    own, theirs = traces(Stack("dense", depth=28, gain=0.3, activation="sigmoid"))
+    own, theirs = traces(Stack("dense", depth=29, gain=0.3, activation="sigmoid"))
     assert abs(own.calls[0].inputs["input"].gradient).max() < np.finfo(np.float32).smallest_normal
     spec.compare(own, theirs).assert_ok()
