@@ -1,6 +1,6 @@
 """The gradient of a loss over several batches, as if they were one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +10,7 @@ from flax import nnx
 from jax import Array
 from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 from jax.typing import ArrayLike
-from jaxtyping import Bool, Shaped
+from jaxtyping import Bool, Float, Shaped
 
 import spec
 from jax_impl import losses
@@ -18,7 +18,9 @@ from jax_impl.losses import LossFunction, Output, Scalar, Target
 from jax_impl.packing import Packed
 from jax_impl.precision import autocast, check_integers, full_precision
 from spec.arrays import Inputs, main_output
+from spec.models.base import config_of
 from spec.recipe import Precision
+from spec.training.prediction import for_loss
 
 
 class Batch(NamedTuple):
@@ -84,6 +86,7 @@ def over_stacks(
         watched = _noting_gradients(arrays, reached)
         copy = nnx.merge(graph, _state(paths, variables, dict(enumerate(watched))), rest, copy=True)
         output = forward(copy, batch.inputs, precision)
+        output = for_loss(output, config_of(model), loss, batch.targets)
         share = losses.summed(loss, output, batch.targets, batch.real)
         if not isinstance(loss, spec.Loss) or loss.reduction == "mean":
             share /= _divisor(loss, stacks, output.ndim).astype(share.dtype)
@@ -100,7 +103,10 @@ def over_stacks(
     arrays = [variable[...] for variable in variables]
     total, shares = None, []
     for stack in stacks:
-        if len(stack.targets) == 1:
+        if isinstance(stack.inputs, Packed):
+            start = total or [jnp.zeros_like(array) for array in arrays]
+            (total, rest), share = _scan_real(add, (start, rest), stack)
+        elif len(stack.targets) == 1:
             (total, rest), share = add((total, rest), jax.tree.map(lambda array: array[0], stack))
         else:
             start = total or [jnp.zeros_like(array) for array in arrays]
@@ -112,6 +118,19 @@ def over_stacks(
     return sum(shares[1:], shares[0]), _state(
         paths, variables, {i: total[i] for i in sorted(reached)}
     )
+
+
+def _scan_real(
+    add: Callable[[Any, Batch], tuple[Any, Scalar]], carry: Any, stack: Batch
+) -> tuple[Any, Float[Array, " batches"]]:
+    """`jax.lax.scan` that stops at the first batch without a real row."""
+    assert stack.real is not None
+
+    def body(index: Array, both: tuple[Any, Array]) -> tuple[Any, Array]:
+        carry, share = add(both[0], jax.tree.map(lambda array: array[index], stack))
+        return carry, both[1].at[index].set(share.astype(both[1].dtype))
+
+    return jax.lax.fori_loop(0, stack.real.any(1).sum(), body, (carry, jnp.zeros(len(stack.real))))
 
 
 def _divisor(loss: spec.Loss | LossFunction, stacks: Sequence[Batch], output_ndim: int) -> Scalar:

@@ -3,6 +3,7 @@
 Each subclasses the stock layer and keeps its arguments and its layout, with channels last.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -41,7 +42,11 @@ class Linear(nnx.Linear):
         self, inputs: Float[Array, "*batch in"], out_sharding: Any = None
     ) -> Float[Array, "*batch out"]:
         with full_precision():
-            return super().__call__(inputs, out_sharding)
+            if inputs.ndim <= 2 or out_sharding is not None:
+                return super().__call__(inputs, out_sharding)
+            # With several batch axes, XLA on a CPU transposes a copy for the kernel's gradient.
+            rows = inputs.reshape(math.prod(inputs.shape[:-1]), inputs.shape[-1])
+            return super().__call__(rows).reshape(*inputs.shape[:-1], self.out_features)
 
 
 class Conv(nnx.Conv):
@@ -181,6 +186,14 @@ def keep_mask(stream: nnx.RngStream, rate: float, shape: Sequence[int]) -> Bool[
     """
     key, count = jax.random.key_data(stream.key[...]), stream.count[...]
     stream.count[...] += 1
+    return _kept(key, count, rate, tuple(shape))
+
+
+# Under `jit`, so that a deep model traces it once for each shape.
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _kept(
+    key: UInt32[Array, " words"], count: UInt32[Array, ""], rate: float, shape: tuple[int, ...]
+) -> Bool[Array, "*shape"]:
     first = _hash(key[0] ^ _hash(key[-1] + count))
     second = _hash(key[-1] ^ _hash(first))
     position = jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)

@@ -5,37 +5,47 @@ Each token keeps its position and sees only its own text, so the results do not 
 """
 
 import bisect
+import functools
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from flax import nnx
 from jaxtyping import Bool, Float, Int
 
+from jax_impl.layers import Dropout, Embedding, LayerNorm, Linear
 from spec.arrays import Inputs
 
 Wanted = Bool[np.ndarray, "texts tokens"]
 """The tokens whose outputs are read."""
 
 Layout = list[list[int]]
-"""The texts in each row."""
+"""The texts in each row of one part."""
 
 _Queue = list[tuple[int, int]]
 
 # Attention costs the square of the width, but narrower rows fill badly and mean more shapes.
 _LEAST_WIDTH = 64
-# Enough for the products to run at full speed, and few enough to stay in a CPU's cache.
-_SLOTS_A_CALL = 1024
 _GOOD_FILL = 0.85
+# What a slot costs in a row twice as wide, as measured on a CPU.
+_WIDE_COST = 1.07
+_SLOTS_UNPACKED = 1024
+_TOKEN_BY_TOKEN = (Dropout, Embedding, LayerNorm, Linear, nnx.List)
 
 
 class Shape(NamedTuple):
-    """Without a number of `picks`, the output has a row for every slot."""
+    """With `picks`, only that many slots of each row have an output."""
 
     rows: int
     width: int
     picks: int | None
+
+    @property
+    def outputs(self) -> int:
+        return self.rows * (self.picks or self.width)
 
 
 class Packed(NamedTuple):
@@ -44,103 +54,28 @@ class Packed(NamedTuple):
     `queries` numbers each slot's text, and so does `keys` unless the token is masked.
     """
 
-    picks: Int[Any, " picks"] | None
+    picks: Int[Any, "rows picks"] | None
     queries: Int[Any, "rows width"]
     keys: Int[Any, "rows width"]
     tokens: dict[str, Int[Any, "rows width"]]
 
-    def through(self, model: Any) -> Float[Any, "picks outputs"]:
+    def through(self, model: Any) -> Float[Any, "outputs features"]:
         mask = self.queries[:, :, None] == self.keys[:, None, :]
-        return model.packed(self.picks, attention_mask=mask, **self.tokens)
+        output = model.packed(self.picks, attention_mask=mask, **self.tokens)
+        return output.reshape(-1, output.shape[-1])
 
 
-def can_pack(model: nnx.Module) -> bool:
-    """A layer of the caller's own might mix the tokens of a row, so it rules packing out."""
+@functools.lru_cache(maxsize=16)
+def can_pack(structure: jax.tree_util.PyTreeDef) -> bool:
+    """Whether a model of this pytree structure takes part.
+
+    A layer that the caller put in might mix the tokens of a row, so it rules packing out.
+    """
+    model = jax.tree.unflatten(structure, [0] * structure.num_leaves)
     return hasattr(model, "packed") and all(
-        type(module).__module__.startswith(("jax_impl.", "flax.nnx.helpers"))
+        type(module) in _TOKEN_BY_TOKEN or type(module).__module__.startswith("jax_impl.models.")
         for _, module in nnx.iter_modules(model)
     )
-
-
-class Texts:
-    """Padded texts, of which the real tokens and the wanted ones are needed."""
-
-    def __init__(self, inputs: Inputs, wanted: Wanted) -> None:
-        self._tokens = dict(inputs.kwargs)
-        self._real = self._tokens.pop("attention_mask")
-        self._wanted = wanted
-        self._needed = (self._real | wanted) & wanted.any(1, keepdims=True)
-        self._lengths = self._needed.sum(1)
-        self.picks = wanted.sum(1)
-
-    def in_calls(self, devices: int, *, more: bool) -> Iterator[tuple[Layout, Shape]]:
-        """All the texts, in any order. Unless `more` are to come, a few get a smaller shape."""
-        queue, slots = self._queue(), _SLOTS_A_CALL * devices
-        sparse = 2 * self.picks.sum() <= self._lengths.sum()
-        total = int(self._lengths.sum())
-        if not more and total < slots:
-            slots = _rounded_up(max(total, 16), per_doubling=1)
-        while queue:
-            options = []
-            for width in _widths(queue[-1][0], min(_LEAST_WIDTH, slots)):
-                rows, rest = max(1, round(slots / width / devices)) * devices, queue.copy()
-                layout = _take_rows(rest, width, rows)
-                options.append((self._fill(layout, width), layout, rows, width, rest))
-                if options[-1][0] >= _GOOD_FILL or not rest:
-                    break
-            _, layout, rows, width, queue = options[-1] if not rest else max(options)
-            picks = sum(self.picks[row].sum() for row in layout)
-            few = rows * width // 4
-            yield layout, Shape(rows, width, few if sparse and picks <= few else None)
-
-    def in_one_call(self) -> tuple[Layout, int]:
-        """All the texts, and the width of their rows."""
-        queue, options = self._queue(), []
-        for width in _widths(queue[-1][0] if queue else 1, _LEAST_WIDTH):
-            layout = _take_rows(queue.copy(), width, len(queue))
-            options.append((self._fill(layout, width), layout, width))
-            if options[-1][0] >= _GOOD_FILL:
-                break
-        return max(options)[1:]
-
-    def pack(self, layout: Layout, shape: Shape) -> tuple[Packed, Int[np.ndarray, " wanted"]]:
-        """The arrays, and the row of the output for each wanted token, the lowest text first."""
-        starts = {}
-        for row, members in enumerate(layout):
-            slot = row * shape.width
-            for text in members:
-                starts[text] = slot
-                slot += self._lengths[text]
-        texts = np.array(sorted(starts), int)
-        needed = self._needed[texts]
-        owners, positions = needed.nonzero()
-        slots = np.array([starts[text] for text in texts], int)[owners]
-        slots += needed.cumsum(1)[needed] - 1
-
-        def spread(values: np.ndarray, empty: int = 0) -> Int[np.ndarray, "rows width"]:
-            filled = np.full(shape.rows * shape.width, empty, np.int32)
-            filled[slots] = values
-            return filled.reshape(shape.rows, shape.width)
-
-        tokens = {name: spread(array[texts][needed]) for name, array in self._tokens.items()}
-        tokens["position_ids"] = spread(positions)
-        keys = spread(np.where(self._real[texts][needed], owners, -1), empty=-1)
-        packed = Packed(None, spread(owners, empty=-2), keys, tokens)
-        picked = slots[self._wanted[texts][needed]]
-        if shape.picks is None:
-            return packed, picked
-        picks = np.pad(picked, (0, shape.picks - len(picked))).astype(np.int32)
-        return packed._replace(picks=picks), np.arange(len(picked))
-
-    def _queue(self) -> _Queue:
-        """`(length, text)` for each text with a wanted token, the longest last."""
-        texts = np.flatnonzero(self._lengths)
-        return sorted(zip(self._lengths[texts].tolist(), texts.tolist(), strict=True))
-
-    def _fill(self, layout: Layout, width: int) -> float:
-        """The share of the slots in use. The last row is left out, being short at any width."""
-        full = layout[:-1] or layout
-        return sum(self._lengths[row].sum() for row in full) / (len(full) * width) if full else 1
 
 
 def first_tokens(inputs: Inputs) -> Wanted:
@@ -150,23 +85,140 @@ def first_tokens(inputs: Inputs) -> Wanted:
     return wanted
 
 
+class Texts:
+    """Padded texts, of which the real tokens and the wanted ones are needed."""
+
+    def __init__(self, inputs: Inputs, wanted: Wanted) -> None:
+        self._tokens = dict(inputs.kwargs)
+        self._real = self._tokens.pop("attention_mask")
+        self._wanted = wanted
+        self.picks = wanted.sum(1)
+        self._needed = (self._real | wanted) & (self.picks > 0)[:, None]
+        self._lengths = self._needed.sum(1)
+        self._stride = _stride(self._lengths, self.picks)
+        # A text takes `stride` slots for each pick, so that no row runs out of picks.
+        self._sizes = np.maximum(self._lengths, self._stride * self.picks)
+
+    def for_prediction(self, slots: int, *, shrinks: bool) -> Iterator[tuple[Shape, Layout]]:
+        """All the texts, in parts of about `slots`. If it `shrinks`, a lone part may be smaller."""
+        queue = self._queue()
+        if shrinks:
+            slots = min(slots, _rounded_up(max(int(self._sizes.sum()), 16), per_doubling=1))
+        while queue:
+            longest, options = queue[-1][0], []
+            least = _rounded_up(max(longest, min(_LEAST_WIDTH, slots)), per_doubling=1)
+            # The last width suits texts of much the same length, one to a row.
+            for width in (least, 2 * least, _rounded_up(longest, per_doubling=8)):
+                shape, rest = self._shape(max(1, round(slots / width)), width), queue.copy()
+                layout = _take_rows(rest, width, shape.rows)
+                fill = self._sizes[_members(layout)].sum() / (shape.rows * width)
+                options.append((fill, shape, layout, rest))
+                if fill >= _GOOD_FILL or not rest:
+                    break
+            _, shape, layout, queue = max(options, key=lambda option: option[0])
+            yield shape, layout
+
+    def for_training(self, batch_size: int) -> dict[Shape, list[Layout]]:
+        """All the texts, in any number of parts of one or two shapes.
+
+        Two sizes of part add up to nearly any number of tokens, so one program serves every step
+        whose longest text is under the same power of two.
+        """
+        queue = self._queue()
+        longest, rows = queue[-1][0], max(2, batch_size // 16)
+        width = _rounded_up(max(longest, 2 * _LEAST_WIDTH), per_doubling=1)
+        wide, narrow = self._shape(rows, width), self._shape(rows * 5 // 2, width // 2)
+        plan = min(itertools.islice(_splits(queue, wide, narrow), 5), key=_cost)
+        width = _rounded_up(longest, per_doubling=8)
+        if not _SLOTS_UNPACKED <= len(queue) * width <= _cost(plan):
+            return plan
+        parts = math.ceil(batch_size * width / _SLOTS_UNPACKED)
+        shape = self._shape(math.ceil(batch_size / parts), width)
+        return {shape: _in_parts(queue, shape)}
+
+    def pack(
+        self, shape: Shape, layout: Layout
+    ) -> tuple[Packed, Int[np.ndarray, " texts"], Int[np.ndarray, " wanted"]]:
+        """The arrays, the texts in them, and the output's row for each wanted token of those."""
+        texts = np.array(_members(layout), int)
+        needed = self._needed[texts]
+        owners, positions = needed.nonzero()
+        rows = np.repeat(np.arange(len(layout)), [len(row) for row in layout])[owners]
+        columns = _ranks(rows)
+
+        def spread(values: np.ndarray, empty: int = 0) -> Int[np.ndarray, "rows width"]:
+            filled = np.full((shape.rows, shape.width), empty, np.int32)
+            filled[rows, columns] = values
+            return filled
+
+        tokens = {name: spread(array[texts][needed]) for name, array in self._tokens.items()}
+        tokens["position_ids"] = spread(positions)
+        keys = spread(np.where(self._real[texts][needed], owners, -1), empty=-1)
+        packed = Packed(None, spread(owners, empty=-2), keys, tokens)
+        wanted = self._wanted[texts][needed]
+        rows, columns = rows[wanted], columns[wanted]
+        if shape.picks is None:
+            return packed, texts, rows * shape.width + columns
+        picks = np.zeros((shape.rows, shape.picks), np.int32)
+        picks[rows, _ranks(rows)] = columns
+        return packed._replace(picks=picks), texts, rows * shape.picks + _ranks(rows)
+
+    def _shape(self, rows: int, width: int) -> Shape:
+        return Shape(rows, width, None if self._stride == 1 else width // self._stride)
+
+    def _queue(self) -> _Queue:
+        """`(size, text)` for each text with a wanted token, the largest last."""
+        texts = np.flatnonzero(self._sizes)
+        return sorted(zip(self._sizes[texts].tolist(), texts.tolist(), strict=True))
+
+
+def _stride(lengths: Int[np.ndarray, " texts"], picks: Int[np.ndarray, " texts"]) -> int:
+    """The slots to each output: a text has one, or some of its words are masked, or all count."""
+    if picks.max(initial=0) <= 1:
+        return 8
+    return 3 if 4 * picks.sum() <= lengths.sum() and 3 * picks.max() <= lengths.max() else 1
+
+
+def _splits(queue: _Queue, wide: Shape, narrow: Shape) -> Iterator[dict[Shape, list[Layout]]]:
+    """Each way to share the texts out, from the fewest wide parts to the most."""
+    queue, parts = queue.copy(), list[Layout]()
+    while queue:
+        if queue[-1][0] <= narrow.width:
+            yield {wide: parts.copy(), narrow: _in_parts(queue, narrow)}
+        parts.append(_take_rows(queue, wide.width, wide.rows))
+    yield {wide: parts, narrow: []}
+
+
+def _cost(plan: dict[Shape, list[Layout]]) -> float:
+    wide, narrow = (len(parts) * shape.rows * shape.width for shape, parts in plan.items())
+    return _WIDE_COST * wide + narrow
+
+
+def _in_parts(queue: _Queue, shape: Shape) -> list[Layout]:
+    rows = _take_rows(queue.copy(), shape.width, len(queue))
+    return [rows[start : start + shape.rows] for start in range(0, len(rows), shape.rows)]
+
+
 def _take_rows(queue: _Queue, width: int, rows: int) -> Layout:
-    """Moves texts into up to `rows` rows, always taking the longest that fits."""
+    """Moves texts into up to `rows` rows, always taking the largest that fits."""
     layout: Layout = []
     while queue and len(layout) < rows:
         layout.append([])
         free = width
         while fitting := bisect.bisect(queue, (free + 1,)):
-            length, text = queue.pop(fitting - 1)
+            size, text = queue.pop(fitting - 1)
             layout[-1].append(text)
-            free -= length
+            free -= size
     return layout
 
 
-def _widths(longest: int, least: int) -> list[int]:
-    """Widths to try in turn. The last is for texts of much the same length, one to a row."""
-    width = _rounded_up(max(longest, least), per_doubling=1)
-    return [width, 2 * width, _rounded_up(longest, per_doubling=8)]
+def _members(layout: Layout) -> list[int]:
+    return list(itertools.chain.from_iterable(layout))
+
+
+def _ranks(rising: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
+    """How many equal values come before each."""
+    return np.arange(len(rising)) - np.searchsorted(rising, rising)
 
 
 def _rounded_up(count: int, per_doubling: int) -> int:

@@ -68,6 +68,8 @@ def read(
     settings = hub.read_json(hub.locate(name_or_folder, revision) / "config.json")
     config = _described(name_or_folder, settings).replace(**changes)
     tensors = _tidied(hub.read_tensors(hub.locate(name_or_folder, revision, weights=True)))
+    if config.tie_word_embeddings and _TIED[0] in tensors:  # a file may keep either name
+        tensors.setdefault("embeddings.word_embeddings.weight", tensors[_TIED[0]])
     final = _own_head(name_or_folder, settings, tensors) if head is None else head
     config = config.replace(
         head=final if isinstance(final, Head) else None,

@@ -9,7 +9,9 @@ from torch import Tensor, nn
 
 import spec
 from spec.arrays import Inputs, main_output
+from spec.models.base import config_of
 from spec.recipe import Precision
+from spec.training.prediction import for_loss
 from torch_ref import losses
 from torch_ref.losses import LossFunction, Output, Target
 
@@ -34,6 +36,7 @@ def accumulate_gradients(
     whole = 0.0
     for inputs, target in batches:
         output = forward(model, Inputs.of(inputs), precision)
+        output = for_loss(output, config_of(model), loss, target)
         if len(batches) == 1:
             part = (losses.build_loss(loss) if isinstance(loss, spec.Loss) else loss)(
                 output, target

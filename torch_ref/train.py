@@ -21,7 +21,7 @@ from spec.storage import PathLike
 from spec.training.batches import Steps
 from spec.training.engine import Engine
 from spec.training.loop import Callback, Loop
-from spec.training.prediction import in_batches
+from spec.training.prediction import for_loss, in_batches, shape_for_loss, without_padding
 from torch_ref import losses
 from torch_ref.gradients import accumulate_gradients, forward
 from torch_ref.losses import LossFunction
@@ -54,7 +54,7 @@ def predict(
 ) -> Rows:
     """The model's output for each row, with dropout off."""
     arrays = read_inputs(inputs, config_of(model), _dtype(model))
-    return _outputs(model, arrays, batch_size, progress)
+    return without_padding(_outputs(model, arrays, batch_size, progress), config_of(model), arrays)
 
 
 class TorchEngine(Engine):
@@ -80,7 +80,8 @@ class TorchEngine(Engine):
         self._step = 0
 
     def row_shape(self, inputs: Inputs) -> Shape:
-        return _outputs(self.model, inputs.map(lambda array: array[:1])).shape[1:]
+        row = _outputs(self.model, inputs.map(lambda array: array[:1])).shape[1:]
+        return shape_for_loss(row, self.config, self.loss)
 
     def run(self, steps: Steps) -> Float[np.ndarray, " steps"]:
         values = np.empty(len(steps.rows), self.dtype)
@@ -124,7 +125,7 @@ class TorchEngine(Engine):
         return loss.item()
 
     def evaluate(self, inputs: Inputs, targets: Rows) -> tuple[Rows, float, float]:
-        outputs = _outputs(self.model, inputs)
+        outputs = for_loss(_outputs(self.model, inputs), self.config, self.loss, targets)
         output, target = self._tensor(outputs), self._tensor(targets)
         total = losses.summed(self._loss, output, target).item()
         return outputs, total, losses.divisor(self._loss, target, output.ndim)

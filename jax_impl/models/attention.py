@@ -14,6 +14,7 @@ from spec.models.attention import Attended, AttentionSettings, check_mask
 States = Float[Array, "batch tokens hidden"]
 Mask = Shaped[Array, "batch *queries keys"]
 Scores = Float[Array, "#batch #heads #queries #keys"]
+Visible = Bool[Array, "#batch #heads #queries #keys"]
 Heads = Float[Array, "batch heads tokens size"]
 
 
@@ -37,15 +38,25 @@ class SelfAttention(nnx.Module):
         *,
         output_attentions: bool = False,
     ) -> States | Attended:
-        query = self._split(self.query(hidden_states))
+        visible = None if attention_mask is None else _visible(attention_mask, hidden_states)
+        attended = self.attend(hidden_states, hidden_states, visible, bias)
+        return attended if output_attentions else attended.last_hidden_state
+
+    def attend(
+        self,
+        asking: Float[Array, "batch queries hidden"],
+        hidden_states: States,
+        visible: Visible | None,
+        bias: Scores | None = None,
+    ) -> Attended:
+        """The result for the `asking` tokens, which need not be all of them."""
+        query = self._split(self.query(asking))
         key = self._split(self.key(hidden_states))
         value = self._split(self.value(hidden_states))
-        visible = None if attention_mask is None else _visible(attention_mask, hidden_states)
         weights = self.dropout(attention_weights(query, key, visible, bias))
         with full_precision():
             context = weights.astype(value.dtype) @ value
-        output = context.swapaxes(1, 2).reshape(hidden_states.shape)
-        return Attended(output, weights) if output_attentions else output
+        return Attended(context.swapaxes(1, 2).reshape(asking.shape), weights)
 
     def _split(self, x: States) -> Heads:
         heads = self.config.num_attention_heads
@@ -55,7 +66,7 @@ class SelfAttention(nnx.Module):
 def attention_weights(
     query: Heads,
     key: Heads,
-    visible: Bool[Array, "#batch #heads #queries #keys"] | None = None,
+    visible: Visible | None = None,
     bias: Scores | None = None,
 ) -> Scores:
     """softmax(Q Kᵀ / sqrt(size) + bias) over the `visible` keys, in float32 or wider."""

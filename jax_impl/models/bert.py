@@ -102,28 +102,26 @@ class Bert(nnx.Module):
 
     def packed(
         self,
-        picks: Int[Array, " picks"] | None,
+        picks: Int[Array, "batch picks"] | None,
         input_ids: Ids,
         attention_mask: Mask,
         token_type_ids: Ids,
         position_ids: Ids,
-    ) -> Float[Array, "picks outputs"]:
+    ) -> Float[Array, "batch outputs features"]:
         """The logits, or else the hidden states, at some tokens of rows that hold several texts.
 
-        The mask keeps the texts apart. Without `picks`, every token has an output. See `jax_impl.packing`.
+        The mask keeps the texts apart. Without `picks`, every token has an output.
+        See `jax_impl.packing`.
         """
         bert = self if self.config.head is None else self.bert
         x = bert.embeddings(input_ids, token_type_ids, position_ids)
         *others, last = bert.encoder.layer
         for layer in others:
             x = layer(x, attention_mask)
-        if picks is None:
-            x = last(x, attention_mask).reshape(-1, x.shape[-1])
-        else:
-            x = last.at(picks, x, attention_mask)
+        x = last(x, attention_mask) if picks is None else last.at(picks, x, attention_mask)
         if not self.config.per_token:
             assert bert.pooler is not None
-            x = bert.pooler(x[:, None])
+            x = bert.pooler(x[:, :, None])
         return x if self.config.head is None else self._head(x)
 
     def _head(self, x: Hidden) -> Logits:

@@ -8,7 +8,6 @@ from jaxtyping import Float
 
 from jax_impl.activations import ACTIVATIONS
 from jax_impl.layers import LayerNorm, Linear
-from jax_impl.models.attention import States
 from jax_impl.models.bert_layer import Hidden
 from jax_impl.precision import full_precision
 from spec.models.bert import Bert
@@ -22,8 +21,8 @@ class Pooler(nnx.Module):
     def __init__(self, config: Bert, *, dtype: DTypeLike = jnp.float32, rngs: nnx.Rngs) -> None:
         self.dense = Linear(config.hidden_size, config.hidden_size, param_dtype=dtype, rngs=rngs)
 
-    def __call__(self, hidden_states: States) -> Float[Array, "batch hidden"]:
-        return jnp.tanh(self.dense(hidden_states[:, 0]))
+    def __call__(self, hidden_states: Float[Array, "*batch tokens hidden"]) -> Hidden:
+        return jnp.tanh(self.dense(hidden_states[..., 0, :]))
 
 
 class Transform(nnx.Module):

@@ -98,12 +98,15 @@ class BertLayer(nnx.Module):
         return self._feed_forward(found)
 
     def at(
-        self, picks: Int[Array, " picks"], hidden_states: States, attention_mask: Mask
-    ) -> Float[Array, "picks hidden"]:
-        """The output for some tokens only, which are counted along the rows."""
-        context = self.attention.self(hidden_states, attention_mask)
-        context, residual = (x.reshape(-1, x.shape[-1])[picks] for x in (context, hidden_states))
-        return self._feed_forward(self.attention.output(context, residual))
+        self, picks: Int[Array, "batch picks"], hidden_states: States, visible: Mask
+    ) -> Float[Array, "batch picks hidden"]:
+        """The output for some tokens of each row only. The mask has a row for each token."""
+        rows = jnp.arange(len(picks))[:, None]
+        picked = hidden_states[rows, picks]
+        context, _ = self.attention.self.attend(
+            picked, hidden_states, visible[rows, picks][:, None]
+        )
+        return self._feed_forward(self.attention.output(context, picked))
 
     def _feed_forward(self, x: Hidden) -> Hidden:
         return self.output(self.intermediate(x), x)

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from tokenizers import normalizers
 from tqdm import tqdm
 
 from jax_impl.models.bert import Bert
+from jax_impl.precision import require_dtype
 from jax_impl.pretrained import from_pretrained
 from jax_impl.text.tokenizer import Texts, Tokenizer, as_texts, in_slices, warn_of_cuts
 from jax_impl.train.predict import at_tokens
@@ -79,31 +80,42 @@ class TextEncoder:
         return cls(model, tokenizer, **options)
 
     def encode(self, texts: Texts, *, progress: bool = True) -> Float[np.ndarray, "*texts size"]:
-        """A row for each text, or one vector for one string.
+        """A row for each text, or one vector for one string. A repeated text is run once.
 
         Texts over the tokenizer's `max_length` are cut, and a `TruncationWarning` says how many.
         """
-        listed, limit = as_texts(texts), self.tokenizer.max_length
-        shape = len(listed), len(self.pooling), self.model.config.hidden_size
-        vectors = np.empty(shape, self.model.embeddings.word_embeddings.embedding.dtype)
-        start = cuts = 0
-        with tqdm(total=len(listed), unit="text", delay=2, disable=not progress) as bar:
-            for part in in_slices(listed):
-                tokens, cut = self.tokenizer.counting_cuts([self.prompt + t for t in part], limit)
+        numbers: dict[str, int] = {}
+        order = [numbers.setdefault(text, len(numbers)) for text in as_texts(texts)]
+        vectors, cut = self._encode(list(numbers), progress)
+        warn_of_cuts(int(cut[order].sum()), len(order), self.tokenizer.max_length)
+        if self.normalize:
+            vectors /= np.sqrt(np.vecdot(vectors, vectors)).clip(min=1e-12)[:, None]
+        if isinstance(texts, str):
+            return vectors[0]
+        return vectors if len(vectors) == len(order) else vectors[order]
+
+    def _encode(
+        self, texts: list[str], progress: bool
+    ) -> tuple[Float[np.ndarray, "texts size"], Bool[np.ndarray, " texts"]]:
+        """The pooled vectors, and which texts were cut."""
+        table = self.model.embeddings.word_embeddings.embedding
+        require_dtype(table.dtype)
+        vectors = np.zeros((len(texts), len(self.pooling) * table.shape[1]), table.dtype)
+        start, cut = 0, np.empty(len(texts), bool)
+        with tqdm(total=len(texts), unit="text", delay=2, disable=not progress) as bar:
+            for part in in_slices(texts):
+                prompted, end = [self.prompt + text for text in part], start + len(part)
+                tokens, cut[start:end] = self.tokenizer.rows(prompted, self.tokenizer.max_length)
                 wanted = tokens["attention_mask"] != 0
                 if self.pooling == ("cls",):
                     wanted[:, 1:] = False
-                for text, states in at_tokens(
-                    self.model, tokens, wanted, more=len(part) < shape[0]
+                for row, x in at_tokens(
+                    self.model, tokens, wanted, shrinks=len(part) == len(texts)
                 ):
-                    vectors[start + text] = [_POOLINGS[name](states) for name in self.pooling]
+                    vectors[start + row] = np.concatenate([_POOLINGS[p](x) for p in self.pooling])
                     bar.update()
-                start, cuts = start + len(part), cuts + cut
-        warn_of_cuts(cuts, len(listed), limit)
-        vectors = vectors.reshape(len(listed), shape[1] * shape[2])
-        if self.normalize:
-            vectors /= np.sqrt(np.vecdot(vectors, vectors)).clip(min=1e-12)[:, None]
-        return vectors[0] if isinstance(texts, str) else vectors
+                start = end
+        return vectors, cut
 
 
 def _options(source: PathLike, folder: Path) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import tokenizers
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 from numpy.typing import ArrayLike
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
@@ -17,6 +17,7 @@ from spec.arrays import check_indices
 from spec.storage import PathLike, replacing
 
 Texts = str | Iterable[str]
+Side = Literal["right", "left"]
 Tokens = dict[str, Int[np.ndarray, "texts tokens"]]
 
 _SPECIAL = ("pad", "unk", "cls", "sep", "mask")
@@ -51,13 +52,14 @@ class Tokenizer:
         *,
         pad_token: str = "[PAD]",
         mask_token: str = "[MASK]",
-        truncation_side: Literal["right", "left"] = "right",
+        padding_side: Side = "right",
+        truncation_side: Side = "right",
     ) -> None:
         self.backend = tokenizers.Tokenizer.from_str(backend.to_str())
         self.backend.no_padding()
         self.max_length = max_length
         self.pad_token, self.mask_token = pad_token, mask_token
-        self.truncation_side = truncation_side
+        self.padding_side, self.truncation_side = padding_side, truncation_side
 
     @classmethod
     def from_pretrained(cls, name_or_folder: PathLike, *, revision: str | None = None) -> Self:
@@ -77,6 +79,7 @@ class Tokenizer:
             int(min(positions, settings.get("model_max_length") or positions)),
             pad_token=special["pad"],
             mask_token=special["mask"],
+            padding_side=settings.get("padding_side", "right"),
             truncation_side=settings.get("truncation_side", "right"),
         )
 
@@ -88,6 +91,7 @@ class Tokenizer:
             "model_max_length": self.max_length,
             "pad_token": self.pad_token,
             "mask_token": self.mask_token,
+            "padding_side": self.padding_side,
             "truncation_side": self.truncation_side,
         }
         self.backend.no_truncation()
@@ -102,7 +106,7 @@ class Tokenizer:
         *,
         max_length: int | None = None,
         padding: Literal["longest", "max_length"] = "longest",
-        padding_side: Literal["right", "left"] = "right",
+        padding_side: Side | None = None,
     ) -> Tokens:
         """`input_ids`, `token_type_ids` and `attention_mask`, each with a row for each text.
 
@@ -112,9 +116,10 @@ class Tokenizer:
             max_length: In place of the tokenizer's own. Longer texts are cut, the longer of a
                 pair first, and a `TruncationWarning` says how many.
             padding: What to pad the rows to.
-            padding_side: Where the padding goes.
+            padding_side: In place of the tokenizer's own.
         """
         _check_choice("padding", padding, "longest", "max_length")
+        padding_side = padding_side or self.padding_side
         _check_choice("padding_side", padding_side, "right", "left")
         limit = self.max_length if max_length is None else max_length
         first = as_texts(texts)
@@ -122,23 +127,23 @@ class Tokenizer:
         if second is not None and len(second) != len(first):
             raise ValueError(f"there are {len(first)} texts, but {len(second)} pairs")
         items: Sequence[Any] = first if second is None else list(zip(first, second, strict=True))
-        tokens, cut = self.counting_cuts(items, limit, padding == "max_length", padding_side)
-        warn_of_cuts(cut, len(items), limit)
+        tokens, cut = self.rows(items, limit, padding == "max_length", padding_side)
+        warn_of_cuts(int(cut.sum()), len(items), limit)
         return tokens
 
-    def counting_cuts(
+    def rows(
         self, items: Sequence[Any], limit: int, fills: bool = False, side: str = "right"
-    ) -> tuple[Tokens, int]:
-        """The rows for checked texts or pairs of texts, and how many of them were cut."""
+    ) -> tuple[Tokens, Bool[np.ndarray, " texts"]]:
+        """The rows for checked texts or pairs of texts, and which of them were cut."""
         least = 1 + self.backend.num_special_tokens_to_add(bool(items) and _is_pair(items[0]))
         if limit < least:
             raise ValueError(f"max_length is {limit}, but a text needs at least {least} tokens")
         self.backend.enable_truncation(limit, direction=self.truncation_side)
-        rows, cut = [], 0
+        rows, cut = [], []
         for part in in_slices(items):
             for found in self.backend.encode_batch_fast(part):
                 rows.append(np.array([found.ids, found.type_ids], np.int32))
-                cut += len(found) == limit and bool(found.overflowing)
+                cut.append(len(found) == limit and bool(found.overflowing))
         lengths = np.array([row.shape[1] for row in rows], int)
         real = np.arange(limit if fills else lengths.max(initial=1)) < lengths[:, None]
         real = real if side == "right" else real[:, ::-1]
@@ -146,7 +151,8 @@ class Tokenizer:
         types = np.zeros_like(ids)
         if rows:
             ids[real], types[real] = np.concatenate(rows, axis=1)
-        return {"input_ids": ids, "token_type_ids": types, "attention_mask": real.astype(int)}, cut
+        tokens = {"input_ids": ids, "token_type_ids": types, "attention_mask": real.astype(int)}
+        return tokens, np.array(cut, bool)
 
     def tokens(self, ids: Int[ArrayLike, " tokens"]) -> list[str]:
         """The vocabulary's entry for each id of one row."""

@@ -13,12 +13,14 @@ from jaxtyping import Float
 import spec
 from jax_impl import losses
 from jax_impl.losses import LossFunction, Output, Scalar, Target
+from jax_impl.naming import named_variables
 from jax_impl.optim import state as optimizer_state
 from jax_impl.optim.build import Description, assign, parameter_namings
 from jax_impl.optim.scaling import LossScaleState, find
+from jax_impl.packing import can_pack
 from jax_impl.precision import check_integers
 from jax_impl.state import load, set_optimizer_state, snapshot
-from jax_impl.train.feed import Feed
+from jax_impl.train.feed import Feed, PackingFeed
 from jax_impl.train.placement import Placement
 from jax_impl.train.predict import outputs, row_shape, weight_dtype
 from jax_impl.train.step import Program, State, initial_state, split_rates, take_steps
@@ -26,6 +28,7 @@ from spec.arrays import Inputs, Rows
 from spec.initializers import Shape
 from spec.training.batches import Steps
 from spec.training.engine import Engine
+from spec.training.prediction import for_loss, ignored_label, shape_for_loss
 
 
 class JaxEngine(Engine):
@@ -42,7 +45,10 @@ class JaxEngine(Engine):
         super().__init__(model, recipe, loss, optimizer, weight_dtype(model))
         self._placement = Placement.over(mesh)
         self.leads = self._placement.leads
-        self._feed = Feed(self._placement, pads=bool(self.config and self.loss))
+        self._feed = self._plan_feed()
+        if isinstance(self._feed, PackingFeed):
+            # Each call page-faults its working memory in anew, which several steps should share.
+            self.stride_seconds = 2.0
         self._namings = parameter_namings(model)
         self._live = optimizer if isinstance(optimizer, nnx.Optimizer) else None
         self._program, self._rates = self._plan()
@@ -52,6 +58,16 @@ class JaxEngine(Engine):
         self._optimizer = self._initial_optimizer_state()
         # Steps overwrite their inputs, so they may only have arrays that nobody else has seen.
         self._state: State | None = None
+
+    def _plan_feed(self) -> Feed | PackingFeed:
+        """A loss that might compare rows, or read the padding, must see each batch whole."""
+        if self.config is None or self.loss is None:
+            return Feed(self._placement, pads=False)
+        ignored = ignored_label(self.config, self.loss)
+        reads_padding = self.config.per_token and ignored is None
+        if reads_padding or not can_pack(jax.tree.structure(self.model)):
+            return Feed(self._placement, pads=True)
+        return PackingFeed(self._placement, ignored)
 
     def _plan(self) -> tuple[Program, list[float]]:
         recipe, live = self.recipe, self._live
@@ -92,14 +108,14 @@ class JaxEngine(Engine):
         return state._replace(inner=theirs) if self._program.scaler else theirs
 
     def row_shape(self, inputs: Inputs) -> Shape:
-        return row_shape(self.model, inputs)
+        return shape_for_loss(row_shape(self.model, inputs), self.config, self.loss)
 
     def check(self, name: str, array: Rows) -> None:
         check_integers(name, array)
 
     def run(self, steps: Steps) -> Float[np.ndarray, " steps"]:
         placement, seed = self._placement, np.uint32(self.recipe.seed)
-        state = self._state or placement.put(_copy(self._current()))
+        state = self._state or self._fresh_state()
         streams = placement.put(nnx.as_pure(self._streams))
         step, results = steps.first, []
         try:
@@ -127,6 +143,11 @@ class JaxEngine(Engine):
             self.dtype
         )
 
+    def _fresh_state(self) -> State:
+        state = self._current()
+        packs = isinstance(self._feed, PackingFeed)
+        return self._placement.put(_copy(state._replace(gradients=state.params if packs else None)))
+
     def _hold(self, state: State) -> None:
         """Puts the state into the model, and into the caller's optimizer if there is one."""
         nnx.update(self.model, state.params, state.others)
@@ -140,7 +161,10 @@ class JaxEngine(Engine):
         self._state = None
 
     def evaluate(self, inputs: Inputs, targets: Rows) -> tuple[Rows, float, float]:
-        values = outputs(self.model, inputs, self._placement)
+        ignored = ignored_label(self.config, self.loss)
+        wanted = None if ignored is None else targets != np.int64(ignored)
+        values = outputs(self.model, inputs, self._placement, wanted=wanted)
+        values = for_loss(values, self.config, self.loss, targets)
         total, divisor = _score(self._program.loss, values, targets)
         return values, float(total), float(divisor)
 
@@ -148,11 +172,20 @@ class JaxEngine(Engine):
         return State(nnx.as_pure(self._params), nnx.as_pure(self._others), self._optimizer)
 
     def mark(self) -> State:
-        # On the host, where memory is cheaper.
-        return jax.tree.map(np.array, self._current())
+        # On the host, where memory is cheaper. Only arrays that a step will overwrite need a copy.
+        return jax.tree.map(np.asarray if self._state is None else np.array, self._current())
 
     def rewind(self, mark: State) -> None:
         self._hold(_copy(mark))
+
+    def non_finite(self) -> set[str]:
+        """The names of the weights that hold a NaN or an infinity."""
+        return {
+            name
+            for variable, naming in named_variables(self.model).values()
+            if not np.isfinite(np.asarray(variable.get_value())).all()
+            for name in naming.names
+        }
 
     def snapshot(self, *, optimizer: bool) -> spec.Checkpoint:
         checkpoint = snapshot(self.model)

@@ -1,6 +1,7 @@
 """Running a model on any number of rows, in a few compiled shapes."""
 
 import functools
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,14 +13,17 @@ from jax.sharding import Mesh
 
 from jax_impl.gradients import forward
 from jax_impl.losses import Output
-from jax_impl.packing import Texts, Wanted
+from jax_impl.packing import Wanted
 from jax_impl.precision import check_integers, require_dtype
+from jax_impl.train.packed import PackedModel
 from jax_impl.train.placement import Placement
 from jax_impl.transfer import aligned_empty
 from spec.arrays import Inputs, Rows
 from spec.initializers import Shape
 from spec.models.base import config_of, read_inputs
-from spec.training.prediction import BATCH_SIZE, in_batches
+from spec.training.prediction import BATCH_SIZE, in_batches, without_padding
+
+_TEXTS_UNPACKED = 32
 
 
 def predict(
@@ -32,6 +36,8 @@ def predict(
 ) -> Rows:
     """The model's output for each row, with dropout off. For a head, that is its logits.
 
+    If the model has an output for each token, those for padding are zero.
+
     Args:
         model: One from `build_model`, or any `nnx.Module`. It is left as it was.
         inputs: An array, or a tuple or dict of arrays.
@@ -39,10 +45,13 @@ def predict(
         progress: Whether work of over two seconds shows a progress bar.
         mesh: Devices to split each batch over.
     """
-    arrays = read_inputs(inputs, config_of(model), weight_dtype(model))
+    config = config_of(model)
+    arrays = read_inputs(inputs, config, weight_dtype(model))
     for name, array in arrays.named().items():
         check_integers(name, array)
-    return outputs(model, arrays, Placement.over(mesh), batch_size, progress)
+    wanted = arrays.kwargs["attention_mask"] if config and config.per_token else None
+    values = outputs(model, arrays, Placement.over(mesh), batch_size, progress, wanted)
+    return without_padding(values, config, arrays)
 
 
 def outputs(
@@ -51,8 +60,13 @@ def outputs(
     placement: Placement,
     batch_size: int | None = None,
     progress: bool = False,
+    wanted: Wanted | None = None,
 ) -> Rows:
-    """`predict` on inputs that are already checked."""
+    """`predict` on inputs that are already checked. Tokens not `wanted` may get no output."""
+    config = config_of(model)
+    needs_padding = config is None or (config.per_token and wanted is None)
+    if inputs.rows and not needs_padding and (packed := PackedModel.of(model, placement)):
+        return packed.outputs(inputs, wanted, batch_size, progress)
     model = placement.put(model)
 
     def run(batch: Inputs) -> Rows:
@@ -65,16 +79,17 @@ def outputs(
 
 
 def at_tokens(
-    model: nnx.Module, inputs: Any, wanted: Wanted, *, more: bool = False
+    model: nnx.Module, inputs: Any, wanted: Wanted, *, shrinks: bool = True
 ) -> Iterator[tuple[int, Rows]]:
     """Each text's number and the outputs at its `wanted` tokens, in any order of the texts."""
-    arrays = read_inputs(inputs, config_of(model), weight_dtype(model))
-    texts, placement = Texts(arrays, wanted), Placement(None)
-    for layout, shape in texts.in_calls(1, more=more):
-        packed, where = texts.pack(layout, shape)
-        values = np.asarray(_evaluate(placement, model, packed))[where]
-        members = sorted(text for row in layout for text in row)
-        yield from zip(members, np.split(values, texts.picks[members].cumsum()[:-1]), strict=True)
+    arrays = read_inputs(inputs, config_of(model), np.dtype(np.float32))
+    if packed := PackedModel.of(model, Placement(None)):
+        yield from packed.each_text(arrays, wanted, shrinks=shrinks)
+        return
+    for start in range(0, arrays.rows, _TEXTS_UNPACKED):
+        batch = arrays.map(operator.itemgetter(slice(start, start + _TEXTS_UNPACKED)))
+        for text, values in enumerate(outputs(model, batch, Placement(None)), start):
+            yield text, values[wanted[text]]
 
 
 def row_shape(model: nnx.Module, inputs: Inputs) -> Shape:

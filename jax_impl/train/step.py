@@ -25,11 +25,16 @@ from spec.recipe import Clip, Precision
 
 
 class State(NamedTuple):
-    """What a step changes. `others` are the model's buffers and frozen parameters."""
+    """What a step changes. `others` are the model's buffers and frozen parameters.
+
+    Nothing reads the last step's `gradients`. Keeping them lets the next call use their memory,
+    where on a CPU the page faults of fresh memory would cost a tenth of a large step.
+    """
 
     params: nnx.State
     others: nnx.State
     optimizer: optax.OptState
+    gradients: nnx.State | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,15 +100,15 @@ def take_steps(
             program.precision,
             loss_scale(state.optimizer),
         )
-        updates, optimizer = transformation.update(
-            nnx.as_pure(gradients), state.optimizer, state.params
-        )
+        gradients = nnx.as_pure(gradients)
+        updates, optimizer = transformation.update(gradients, state.optimizer, state.params)
         changed = leaves_by_path(nnx.state(model))
         others = [changed[path] for path in leaves_by_path(state.others)]
         state = State(
             optax.apply_updates(state.params, updates),
             jax.tree.unflatten(jax.tree.structure(state.others), others),
             optimizer,
+            None if state.gradients is None else nnx.merge_state(state.gradients, gradients),
         )
         return placement.constrain((state, losses.at[index].set(loss.astype(losses.dtype))), None)
 
