@@ -1,7 +1,7 @@
 """A long table as padded groups of rows, for `spec.RowEncoder`."""
 
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -62,8 +62,10 @@ def group_rows(
     if not len(table):
         raise ValueError("the table has no rows to group")
     group, keys = _groups(table, key if isinstance(key, list) else [key])
-    ranks = () if order is None else (_ranks(_complete(table, order)),)
-    rows = np.lexsort((*ranks, group))
+    rows = np.arange(len(table))
+    if order is not None:
+        rows = _sorted_by(pd.factorize(_ranks(_complete(table, order)), sort=True)[0], rows)
+    rows = _sorted_by(group, rows)
     counts = np.bincount(group)
     length = _length(length, counts, keys, ordered=order is not None)
     slot_bytes = 4 * (sum(a.shape[1] for a in features.values()) + length * bool(len(coordinates)))
@@ -94,14 +96,21 @@ def _groups(table: pd.DataFrame, key: list[Hashable]) -> tuple[Int[np.ndarray, "
     return grouped.ngroup().to_numpy(), grouped.size().index
 
 
-def _ranks(column: pd.Series) -> Shaped[np.ndarray, " rows"]:
-    """Numbers that sort as the column does. Words would sort by spelling, so they are refused."""
+def _sorted_by(
+    codes: Int[np.ndarray, " rows"], rows: Int[np.ndarray, " rows"]
+) -> Int[np.ndarray, " rows"]:
+    """A stable sort. Values that carry their position sort far faster than `argsort` does."""
+    return rows[np.sort(codes[rows] << 32 | np.arange(len(rows))) & 0xFFFFFFFF]
+
+
+def _ranks(column: pd.Series) -> Any:
+    """Values that sort as the column does. Words would sort by spelling, so they are refused."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         if column.cat.ordered:
             return column.cat.codes.to_numpy()
         column = column.astype(column.cat.categories.dtype)
-    if column.dtype.kind in "iumM":  # exactly, where floats would merge close values
-        return pd.factorize(column, sort=True)[0]
+    if column.dtype.kind in "iumM":  # as they are, where floats would merge close values
+        return column.array
     kind = columns.kind_of(column)
     if kind == "category":
         raise ValueError(
