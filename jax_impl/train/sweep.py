@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax
 import numpy as np
 from flax import nnx
 from jaxtyping import Float
@@ -17,6 +16,7 @@ from tqdm import tqdm
 import spec
 from jax_impl.losses import LossFunction
 from jax_impl.models import build_model
+from jax_impl.threads import carrying_jax_context
 from jax_impl.train.engine import JaxEngine
 from spec.base import Spec
 from spec.messages import suggestion
@@ -82,7 +82,7 @@ def sweep(
         workers = 1 if is_stream(train) or is_stream(valid) else min(8, os.cpu_count() or 1)
     runs = _plan(model, recipe, seeds, grid or {})
     stop = threading.Event()
-    in_callers_context = _carrying_jax_context(_result)
+    in_callers_context = carrying_jax_context(_result)
     with ThreadPoolExecutor(workers) as pool:
         try:
             futures = [
@@ -157,23 +157,6 @@ def _changed(changes: dict[str | None, Any], value: Any) -> Any:
                 f"{suggestion(name, fields)}; paths are like 'optimizer.lr' or 'model.dropout'"
             )
     return value.replace(**{n: _changed(changes[n], fields[n]) for n in names}) if names else value
-
-
-def _carrying_jax_context(function: Callable[..., Any]) -> Callable[..., Any]:
-    """JAX's `with` blocks hold for one thread only, and these three change the results."""
-    config: Any = jax.config
-    x64, device = config.jax_enable_x64, config.jax_default_device
-    precision = config.jax_default_matmul_precision
-
-    def carried(*args: Any) -> Any:
-        with (
-            jax.enable_x64(x64),
-            jax.default_device(device),
-            jax.default_matmul_precision(precision),
-        ):
-            return function(*args)
-
-    return carried
 
 
 class _StoppableEngine(JaxEngine):
