@@ -7,12 +7,20 @@ from typing import Any
 
 import huggingface_hub
 import safetensors
+from huggingface_hub.utils.tqdm import tqdm
 
 from spec.storage import PathLike, Tensors, replacing
 
 _SETTINGS = ["*.json", "vocab.txt"]
 _WEIGHTS = "model.safetensors"
 _INDEX = f"{_WEIGHTS}.index.json"
+
+
+class _LateBar(tqdm):
+    """Shows nothing for files that are in the cache."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options | {"delay": 2})
 
 
 def locate(name_or_folder: PathLike, revision: str | None = None, *, weights: bool = False) -> Path:
@@ -26,7 +34,7 @@ def locate(name_or_folder: PathLike, revision: str | None = None, *, weights: bo
     patterns = [*_SETTINGS, _WEIGHTS, "model-*.safetensors"] if weights else _SETTINGS
     return Path(
         huggingface_hub.snapshot_download(
-            name_or_folder, revision=revision, allow_patterns=patterns
+            name_or_folder, revision=revision, allow_patterns=patterns, tqdm_class=_LateBar
         )
     )
 
