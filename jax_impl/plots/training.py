@@ -68,7 +68,7 @@ def gap(reference: spec.History, candidate: spec.History, ax: Axes | None = None
     starts = np.arange(0, len(gaps), block)
     worst = np.maximum.reduceat(gaps, starts)
     steps = np.minimum(starts + block, len(gaps))
-    (line,) = ax.plot(steps, worst, color="C3", marker=".", markersize=3, clip_on=False)
+    (line,) = ax.plot(steps, worst, ".", color="C3", markersize=4, clip_on=False)
     _mark_failure(ax, gaps, "C3")
     limit = ax.axhline(tolerance.value, color="0.3", linestyle="--", linewidth=1)
     # Logarithmic but for a linear foot, because runs that are equal to the bit have a gap of zero.
