@@ -27,7 +27,7 @@ def trace_optimizer(
         raise TypeError(f"an Optax transformation is needed, not {type(transformation).__name__}")
     if model is None:
         [(names, shape)] = PARAMETERS.items()
-        tree = {"kernel": np.zeros(shape[::-1])}
+        tree: optax.Params = {"kernel": np.zeros(shape[::-1])}
         namings = {"kernel": Naming(names, is_kernel=True)}
     else:
         tree, namings = nnx.as_pure(nnx.state(model, nnx.Param)), parameter_namings(model)
@@ -50,7 +50,8 @@ def trace_optimizer(
         return jax.lax.scan(step, (params, transformation.init(params)), gradients)[1]
 
     with jax.enable_x64():
-        updates = run(*map(jax.tree.structure(tree).unflatten, (starts, gradients)))
+        structure = jax.tree.structure(tree)
+        updates = run(*(jax.tree.unflatten(structure, leaves) for leaves in (starts, gradients)))
     return OptimizerTrace(
         {
             min(namings[path].names): np.stack(

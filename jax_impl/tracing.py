@@ -18,7 +18,7 @@ from jax_impl.precision import check_integers, full_precision, is_traced
 from jax_impl.train.predict import weight_dtype
 from spec.arrays import Inputs
 from spec.parity import recording
-from spec.parity.distance import is_float
+from spec.parity.distance import is_float, resolution
 from spec.parity.trace import Call, Recorded, Trace
 
 _RECORDER: contextvars.ContextVar["_Recorder"] = contextvars.ContextVar("recorder")
@@ -51,17 +51,16 @@ def _run(
     model: nnx.Module, given: Inputs, dtype: np.dtype, recorder: "_Recorder"
 ) -> dict[str, Array]:
     """Gives the gradients of the parameters."""
-    graph, params, rest = nnx.split(model, _is_trainable, ...)
+    graph, params, *rest = nnx.split(model, _is_trainable, ...)
     if recorder.nudging:
         leaves, structure = jax.tree.flatten(params)
-        params = structure.unflatten(
-            recording.nudged_parameter(index, p, float(jnp.finfo(p.dtype).eps))
-            for index, p in enumerate(leaves)
-        )
+        for index, leaf in enumerate(leaves):
+            leaves[index] = recording.nudged_parameter(index, leaf, resolution(leaf.dtype))
+        params = jax.tree.unflatten(structure, leaves)
     arrays = _arrays(given, dtype, recorder.nudging)
 
     def forward(params: nnx.State, floats: dict[int, Array]) -> list[Array]:
-        copy, live = nnx.merge(graph, params, rest, copy=True), arrays | floats
+        copy, live = nnx.merge(graph, params, *rest, copy=True), arrays | floats
 
         def replace(_: str, leaf: Any) -> Any:
             is_random = isinstance(leaf, nnx.Rngs | nnx.RngStream)

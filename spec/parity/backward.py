@@ -112,7 +112,7 @@ class BackwardPass:
         flipped = np.zeros(differ.shape, bool)
         for other in self._forward:
             if other.layout not in (None, SHUFFLED) and other.reference.value.shape == differ.shape:
-                own, theirs = other.layout.apply(*other.arrays())  # type: ignore[union-attr]
+                own, theirs = other.layout.apply(*other.arrays())
                 flipped |= own.shape == differ.shape and np.sign(own) != np.sign(theirs)
         return bool((flipped[differ] | _reordered(x, y)).all())
 

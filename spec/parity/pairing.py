@@ -27,7 +27,7 @@ class Pairing:
         candidate = _renamed(candidate, _inverse(reference, names))
         reference, candidate = _unpacked(reference, candidate), _unpacked(candidate, reference)
         theirs = _by_path(candidate)
-        calls = {}
+        calls: dict[Call, Call] = {}
         for path, own in _by_path(reference).items():
             # Which call is which is anyone's guess if one side makes more of them.
             if len(own) == len(theirs.get(path, ())):

@@ -5,7 +5,6 @@ import dataclasses
 import html
 import itertools
 from collections.abc import Iterator
-from typing import Self
 
 from spec import storage
 from spec.parity.report import printable
@@ -31,13 +30,13 @@ class Picture:
     repeats: int = 1
 
     @classmethod
-    def of(cls, trace: Trace) -> Self:
+    def of(cls, trace: Trace) -> "Picture":
         made = collections.defaultdict(list)
         for call in trace.calls[1:]:
             made[trace.calls[call.parent or 0]].append(call)
         trained = {name: w for name, w in trace.weights.items() if w.gradient is not None}
 
-        def draw(call: Call, outer: str, weights: dict[str, Recorded]) -> Self:
+        def draw(call: Call, outer: str, weights: dict[str, Recorded]) -> Picture:
             own = {name: w for name, w in weights.items() if within(name, call.path)}
             layers = [
                 draw(inner, call.path, own if within(inner.path, call.path) else trained)

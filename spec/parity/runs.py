@@ -22,8 +22,8 @@ def compare_histories(reference: History, candidate: History) -> Report:
     rows = _column("losses", reference.losses, candidate.losses, limit)
     steps = len(rows)
     for name in dict.fromkeys([*reference.valid, *candidate.valid]):
-        columns = (np.array(h.valid.get(name, []), float) for h in (reference, candidate))
-        rows += _column(f"valid.{name}", *columns, limit)
+        own, theirs = (np.array(h.valid.get(name, []), float) for h in (reference, candidate))
+        rows += _column(f"valid.{name}", own, theirs, limit)
     rows += _settings(reference, candidate, "epochs", "best_epoch", "stopped_early")
     if not steps:
         return Report(False, "Neither history has a step, so there was nothing to compare.")
