@@ -6,6 +6,7 @@ import os
 import resource
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -15,6 +16,8 @@ import jax
 
 Setup = Callable[[], Callable[[], object]]
 """Loads what a contestant needs, untimed, and gives the call to time. That must end its work."""
+
+_folders: list[tempfile.TemporaryDirectory[str]] = []
 
 
 class Job(NamedTuple):
@@ -43,6 +46,12 @@ def data_path(name: str) -> Path:
     if "LOCKSTEP_DATA" not in os.environ:
         sys.exit("set LOCKSTEP_DATA to the folder of data sets described in docs/benchmarks.md")
     return Path(os.environ["LOCKSTEP_DATA"]) / name
+
+
+def scratch_folder() -> Path:
+    """A new folder that lasts until the process ends."""
+    _folders.append(tempfile.TemporaryDirectory())
+    return Path(_folders[-1].name)
 
 
 def jobs_of(module: str) -> list[Job]:

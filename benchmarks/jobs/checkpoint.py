@@ -3,11 +3,8 @@
 The target of 0.67x is 1.5 times the peer's time. Files go to the folder for temporary files.
 """
 
-import atexit
 import functools
 import os
-import shutil
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 
 import spec
-from benchmarks.harness import Job
+from benchmarks.harness import Job, scratch_folder
 
 _TARGET = 0.67
 
@@ -37,9 +34,7 @@ def _checkpoint() -> spec.Checkpoint:
 
 
 def _path() -> Path:
-    folder = tempfile.mkdtemp()
-    atexit.register(shutil.rmtree, folder)
-    return Path(folder) / "run.safetensors"
+    return scratch_folder() / "run.safetensors"
 
 
 def _bare_save() -> Callable[[Path], None]:

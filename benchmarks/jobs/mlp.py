@@ -1,12 +1,8 @@
-"""An MLP on MNIST: `fit`, each optimizer, `predict`, data that is read in batches, and the demo."""
+"""An MLP on MNIST: `fit`, each optimizer, `predict`, and data that is read in batches."""
 
 import functools
 import os
-import subprocess
-import sys
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -16,7 +12,7 @@ from flax import nnx
 import jax_impl
 import spec
 from benchmarks import plain
-from benchmarks.harness import Job, data_path
+from benchmarks.harness import Job, data_path, scratch_folder
 from spec.arrays import Rows
 from spec.optimizers import OPTIMIZERS
 
@@ -118,9 +114,9 @@ def mapped_rows() -> Any:
     datasets.disable_progress_bars()
     x, y = mnist()
     table = pa.table({"x": pa.FixedSizeListArray.from_arrays(x.ravel(), 784), "label": y})
-    with tempfile.TemporaryDirectory() as folder:  # the mapping outlives the file's name
-        datasets.Dataset(table).save_to_disk(folder)
-        return datasets.load_from_disk(folder)
+    folder = scratch_folder()
+    datasets.Dataset(table).save_to_disk(folder)
+    return datasets.load_from_disk(folder)
 
 
 def mapped_loader() -> Any:
@@ -130,15 +126,6 @@ def mapped_loader() -> Any:
     rows = mapped_rows().with_format("torch")
     batches = BatchSampler(RandomSampler(rows), 50, drop_last=False)
     return DataLoader(rows, None, sampler=batches, collate_fn=lambda b: (b["x"], b["label"]))
-
-
-def demo() -> Call:
-    def call() -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            command = [Path(sys.executable).with_name("lockstep"), "demo"]
-            subprocess.run(command, cwd=folder, check=True, capture_output=True)
-
-    return call
 
 
 JOBS = [
@@ -172,5 +159,4 @@ JOBS = [
     predicting("`predict`, 60,000 rows", 60_000, 1, "PyTorch"),
     streaming("MNIST epoch from a `DataLoader`", tensor_loader, tensor_loader),
     streaming("MNIST epoch from a memory-mapped `Dataset`", mapped_rows, mapped_loader),
-    Job("`lockstep demo`, both frameworks from start to exit", demo, {}, repeats=1),
 ]

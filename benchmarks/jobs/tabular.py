@@ -35,15 +35,19 @@ def _open_problems() -> Problem:
 
 
 @functools.cache
-def _adult() -> Problem:
-    """The network, optimizer and batches that `EmbeddingClassifier` takes by default."""
+def _census() -> tuple[Any, Rows]:
     table = jax_impl.data.load_table(data_path("adult"))
-    labels = (table.pop("income") == ">50K").to_numpy(np.int64)
+    return table, (table.pop("income") == ">50K").to_numpy(np.int64)
+
+
+def _adult(epochs: int = 1) -> Problem:
+    """The network, optimizer and batches that `EmbeddingClassifier` takes by default."""
+    table, labels = _census()
     preparation = jax_impl.tabular.Preparation.learn(table, bins=16)
     net = spec.EmbeddingNet(**preparation.sizes, outputs=2, dropout=0.1)
     recipe = spec.Recipe(loss=spec.CrossEntropy(), optimizer=spec.AdamW(lr=2e-3), batch_size=256)
     data = preparation.apply(table), labels
-    return net, recipe, data, data
+    return net, recipe.replace(epochs=epochs), data, data
 
 
 def _fit(problem: Callable[[], Problem]) -> Callable[[], object]:
@@ -53,6 +57,11 @@ def _fit(problem: Callable[[], Problem]) -> Callable[[], object]:
 
 def _sweep() -> Callable[[], object]:
     return functools.partial(jax_impl.sweep, *_open_problems(), seeds=_SEEDS, progress=False)
+
+
+def _classifier() -> Callable[[], object]:
+    estimator = jax_impl.tabular.EmbeddingClassifier(recipe=_adult(10)[1], progress=False)
+    return functools.partial(estimator.fit, *_census())
 
 
 def _torch_parts(net: spec.EmbeddingNet, recipe: spec.Recipe) -> tuple[Any, Any, Any]:
@@ -130,4 +139,13 @@ JOBS = [
         repeats=1,
     ),
     Job("Adult, an epoch", lambda: _fit(_adult), _peers(_adult), 2.5),
+    Job(
+        "`EmbeddingClassifier.fit` on Adult, 10 epochs from the DataFrame",
+        _classifier,
+        {
+            "PyTorch, 1 thread": lambda: lambda: _torch_fit(lambda: _adult(10), threads=1)(),
+            "PyTorch, 2 threads": lambda: lambda: _torch_fit(lambda: _adult(10), threads=2)(),
+        },
+        repeats=2,
+    ),
 ]
