@@ -3,6 +3,7 @@
 A page that holds `<!-- slow -->` needs real data or a pretrained model.
 """
 
+import importlib
 import re
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WHOLE_JOBS = ("data", "plots", "tabular", "text")
 
 
 def examples(page):
@@ -33,3 +35,11 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https?:)([^)#\s]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize(
+    "module", ["spec", "torch_ref", "jax_impl", *(f"jax_impl.{name}" for name in WHOLE_JOBS)]
+)
+def test_the_reference_lists_every_public_name(module):
+    listed = re.findall(r"[`.](\w+)[`(]", (ROOT / "docs" / "api.md").read_text())
+    assert set(importlib.import_module(module).__all__) - set(listed) == set()
