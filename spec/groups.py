@@ -14,21 +14,21 @@ class Group(Spec):
     """Optimizer settings for some parameters: `Group(params="*.bias", weight_decay=0)`.
 
     `params` is one pattern or several, in which `*` stands for any text and `|` separates
-    alternatives. `frozen=True` leaves the parameters untouched. Any other keyword replaces the
-    optimizer's setting of that name.
+    alternatives. `frozen=True` leaves the parameters untouched, unless a later group says
+    `frozen=False`. Any other keyword replaces the optimizer's setting of that name.
     """
 
     model_config = pydantic.ConfigDict(extra="allow")
 
     params: tuple[str, ...] = pydantic.Field(min_length=1)
-    frozen: bool = False
+    frozen: bool | None = None
 
     @pydantic.model_validator(mode="before")
     @classmethod
-    def _use_tuples(cls, fields: Any) -> Any:
+    def _use_plain_values(cls, fields: Any) -> Any:
         if not isinstance(fields, dict):
             return fields
-        fields = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
+        fields = {key: _plain(value) for key, value in fields.items()}
         if isinstance(fields.get("params"), str):
             fields["params"] = (fields["params"],)
         return fields
@@ -36,6 +36,12 @@ class Group(Spec):
     @property
     def settings(self) -> dict[str, Any]:
         return self.model_extra or {}
+
+
+def _plain(value: Any) -> Any:
+    """What can be hashed and written as JSON: tuples for lists, and Python's numbers."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(map(_plain, value)) if isinstance(value, list | tuple) else value
 
 
 def matches(pattern: str, names: Iterable[str]) -> bool:

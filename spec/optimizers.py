@@ -76,7 +76,7 @@ class Optimizer(Spec):
         for group in self.groups:
             if any(matches(pattern, names) for pattern in group.params):
                 changes |= group.settings
-                frozen |= group.frozen
+                frozen = frozen if group.frozen is None else group.frozen
         return None if frozen else self.model_copy(update=changes)
 
     def regrouped(self, assigned: Mapping[Names, Self | None]) -> Self:

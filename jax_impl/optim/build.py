@@ -70,6 +70,13 @@ def build_optimizer(
         raise TypeError(
             f"build_optimizer takes a description such as spec.Adam(), not {optimizer!r}"
         )
+    for name, part, kind, example in (
+        ("schedule", schedule, spec.Schedule, "spec.ExponentialLR(gamma=0.9)"),
+        ("clip", clip, Clip, "spec.ClipNorm(max_norm=1)"),
+        ("scaler", scaler, spec.GradScaler, "spec.GradScaler()"),
+    ):
+        if part is not None and not isinstance(part, kind):
+            raise TypeError(f"{name} must be a description such as {example}, not {part!r}")
     namings = {} if model is None else parameter_namings(model)
 
     def describe(params: optax.Params) -> Description:
@@ -133,6 +140,7 @@ def torch_steps(
         updates, states = {}, dict(state.parameters)
         for path, g in given.items():
             own, p = settings[path], None if params is None else jnp.asarray(leaves[path])
+            _check_gradient(path, g, g if p is None else p)
             lr = learning_rate(schedule, own.lr, state.schedule.count)
             updates[path], states[path] = _step(own, namings[path], lr, g, states[path], p)
         in_order = [
@@ -144,6 +152,13 @@ def torch_steps(
         )
 
     return optax.GradientTransformation(init, update)
+
+
+def _check_gradient(path: str, g: Array, p: Array) -> None:
+    if not jnp.issubdtype(p.dtype, jnp.floating):
+        raise ValueError(f"only real floats can be trained, but {path!r} is {p.dtype}")
+    if g.shape != p.shape:
+        raise ValueError(f"{path!r} has shape {p.shape}, but its gradient {g.shape}")
 
 
 def _step(

@@ -106,9 +106,13 @@ def _schedule_problems(
 ) -> Iterator[str]:
     saved = checkpoint.schedule
     if schedule is None:
-        if saved is not None:
-            followed = saved.schedule or "a schedule"
-            yield f"it follows {followed}, but the optimizer none; pass it to build_optimizer"
+        if saved and saved.schedule:
+            yield f"it follows {saved.schedule}, but the optimizer none; pass it to build_optimizer"
+        elif saved:
+            yield (
+                "it follows a schedule that it cannot describe, but the optimizer none; pass the "
+                "scheduler to torch_ref.snapshot, or name the schedule to build_optimizer"
+            )
         return
     yield from (misfits := list(schedule_problems(checkpoint, schedule)))
     if not misfits and saved and (step := saved.step) is not None:

@@ -174,3 +174,61 @@ def test_any_pytree_works_inside_an_optax_chain(params):
     updates, _ = chained.update(params, chained.init(params))
     assert jax.tree.structure(updates) == jax.tree.structure(params)
     assert all((update == -0.5).all() for update in jax.tree.leaves(updates))
+
+
+def test_a_later_group_thaws_only_if_it_says_so():
+    groups = [
+        spec.Group(params="*", frozen=True),
+        spec.Group(params="head.*", frozen=False),
+        spec.Group(params="*.bias", lr=np.float32(0.5)),
+    ]
+    optimizer = spec.SGD.model_validate_json(spec.SGD(groups=groups).model_dump_json())
+    names = [("body.bias",), ("head.bias",), ("head.weight",)]
+    assert optimizer.assign(names) == [None, spec.SGD(lr=0.5), spec.SGD()]
+
+
+@pytest.mark.parametrize(
+    ("parameter", "gradient", "message"),
+    [
+        (np.ones(3), np.ones((3, 1)), r"shape \(3,\), but its gradient \(3, 1\)"),
+        (5, 1.0, "only real floats can be trained, but 'p' is int32"),
+        (1 + 2j, 1 + 2j, "only real floats can be trained, but 'p' is complex64"),
+    ],
+)
+def test_a_gradient_that_would_take_a_wrong_step_is_refused(parameter, gradient, message):
+    steps, params = jax_impl.build_optimizer(spec.Adam()), {"p": parameter}
+    with pytest.raises(ValueError, match=message):
+        steps.update({"p": gradient}, steps.init(params), params)
+
+
+@pytest.mark.parametrize("part", ["schedule", "clip", "scaler"])
+def test_a_part_that_is_no_description_is_refused(part):
+    with pytest.raises(TypeError, match=f"{part} must be a description"):
+        jax_impl.build_optimizer(spec.SGD(), **{part: 1.0})
+
+
+WRAPPERS = {
+    "multi_transform": lambda build: optax.multi_transform(
+        {"ours": build(0.1), "theirs": optax.sgd(1)}, {"p": "ours", "q": "theirs"}
+    ),
+    "MultiSteps": lambda build: optax.MultiSteps(build(0.1), 1),
+    "inject_hyperparams": lambda build: optax.inject_hyperparams(
+        lambda lr: optax.chain(build(1), optax.scale(lr))
+    )(lr=0.1),
+}
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+@pytest.mark.usefixtures("float64")
+def test_inside_an_optax_wrapper_the_steps_are_pytorchs(wrapper):
+    wrapped = WRAPPERS[wrapper](lambda lr: jax_impl.build_optimizer(spec.AdamW(lr=lr)))
+    params = {"p": jnp.ones(2), "q": jnp.ones(2)}
+    parameter = torch.ones(2, requires_grad=True)
+    reference, state = torch.optim.AdamW([parameter], lr=0.1), wrapped.init(params)
+    update = jax.jit(wrapped.update)
+    for _ in range(3):
+        updates, state = update(params, state, params)
+        params = optax.apply_updates(params, updates)
+        parameter.grad = parameter.detach().clone()
+        reference.step()
+    assert_agree({"p": parameter.detach()}, {"p": params["p"]})
