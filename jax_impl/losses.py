@@ -24,14 +24,17 @@ def build_loss(loss: spec.Loss) -> LossFunction:
 
     So is a label out of range, or under `jit`, where it cannot be seen, it gives NaN.
     """
+    if not isinstance(loss, spec.Loss):
+        raise TypeError(f"build_loss takes a description such as spec.MSE(), not {loss!r}")
     return functools.partial(_reduced, loss)
 
 
 def _reduced(loss: spec.Loss, output: Output, target: Target) -> Float[Array, "..."]:
+    output = jnp.asarray(output)
     if not is_traced(target) and isinstance(loss, ClassLoss):
         loss.check_shapes("target", output.shape, np.shape(target))
         loss.check_values("target", output.shape, np.asarray(target))
-    output, target = jnp.asarray(output), jnp.asarray(target)
+    target = jnp.asarray(target)
     values = _elementwise(loss, output, target)
     if loss.reduction == "none":
         return values

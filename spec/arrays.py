@@ -1,5 +1,6 @@
 """The caller's arrays: one form for a model's inputs, and checks that name the row at fault."""
 
+import numbers
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -59,23 +60,38 @@ class Inputs(NamedTuple):
 
 def as_numbers(name: str, values: Any, dtype: DTypeLike) -> Rows:
     """`values` as an array with a row axis and its floats in `dtype`, copied only if need be."""
+    if hasattr(values, "toarray"):
+        raise ValueError(f"{name} is a sparse matrix; make it dense with toarray()")
+    if hasattr(values, "detach"):  # a PyTorch tensor, in a graph or on a GPU
+        values = values.detach().cpu()
+        values = values.float() if str(values.dtype) == "torch.bfloat16" else values
+    if np.ma.isMaskedArray(values):
+        refuse(name, values.data, np.ma.getmaskarray(values), "it is masked; fill or drop it")
     try:
-        array = np.asarray(values)
+        array = given = np.asarray(values)
         if array.dtype == object:  # a DataFrame whose columns differ in type
             array = np.array(array.tolist())
     except ValueError as error:
         raise ValueError(f"the rows of {name} differ in length; pad them to one") from error
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
-        raise ValueError(f"{name} must hold numbers, but holds values such as {array.ravel()[:1]}")
+        raise ValueError(f"{name} must hold numbers, {_first_other(given)}")
     if array.ndim == 0:
         raise ValueError(
             f"{name} is a single number, not an array of rows "
             "(a tuple is read as several inputs, a list as one array)"
         )
     if array.dtype.kind in "biu":
-        return array
+        # JAX would read the bytes of a big-endian array, such as an IDX file's, as they lie.
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
     with np.errstate(over="ignore"):  # the infinity is reported later, with its row
         return array.astype(dtype, copy=False)
+
+
+def _first_other(array: np.ndarray) -> str:
+    for position, value in np.ndenumerate(np.atleast_1d(array)):
+        if not isinstance(value, numbers.Real | np.bool_):
+            return f"but row {position[0]} holds the {type(value).__name__} {str(value)!r}"
+    return f"not {array.dtype}"
 
 
 def check_lengths(arrays: Mapping[str, Rows]) -> None:
@@ -95,8 +111,10 @@ def refuse(name: str, array: Rows, bad: Bool[np.ndarray, "rows ..."], rule: str)
 
 def check_finite(name: str, array: Rows) -> None:
     """Refuses NaN and infinity."""
+    if array.dtype.kind in "biu" or not array.size:
+        return
     # Either spreads to the extremes, which take a fraction of the time of `isfinite`.
-    if array.dtype.kind == "f" and array.size and not np.isfinite([array.min(), array.max()]).all():
+    if array.dtype.kind != "f" or not np.isfinite([array.min(), array.max()]).all():
         refuse(name, array, ~np.isfinite(array), f"every value must be finite in {array.dtype}")
 
 
@@ -112,8 +130,10 @@ def main_output(output: Any) -> Any:
     if hasattr(output, "shape"):
         return output
     for field in ("logits", "last_hidden_state"):
-        if getattr(output, field, None) is not None:
-            return getattr(output, field)
+        found = output.get(field) if isinstance(output, Mapping) else getattr(output, field, None)
+        if found is not None:
+            return found
     raise TypeError(
-        f"the model must return an array or an object with `logits`, not {type(output).__name__}"
+        "the model must return an array, or an object or dict with `logits`, "
+        f"not this {type(output).__name__}"
     )

@@ -1,5 +1,6 @@
 """Losses, with the arguments and defaults of `torch.nn`, and the targets that each accepts."""
 
+import math
 from typing import Literal
 
 import numpy as np
@@ -20,7 +21,7 @@ class Loss(Spec):
         if output != target:
             raise ValueError(
                 f"{name} has shape {target}, but {type(self).__name__} needs the shape of the "
-                f"model's output, {output}"
+                f"model's output, {output}{_reshaping(target, output)}"
             )
 
     def check_values(self, name: str, output: Shape, target: Rows) -> None:
@@ -82,13 +83,19 @@ class ClassLoss(Loss):
         if target != labels and not self.takes_probabilities(output, target):
             raise ValueError(
                 f"{name} has shape {target}, but for an output of shape {output} "
-                f"{type(self).__name__} needs labels of shape {labels}"
+                f"{type(self).__name__} needs labels of shape {labels}{_reshaping(target, labels)}"
             )
         if self.weight is not None and len(self.weight) != output[axis]:
             raise ValueError(f"weight has {len(self.weight)} values for {output[axis]} classes")
 
     def check_values(self, name: str, output: Shape, target: Rows) -> None:
         if self.takes_probabilities(output, target.shape):
+            # Such as labels in a column, whose loss against a single output is always 0.
+            if target.dtype.kind in "biu" and (target.sum(class_axis(len(output))) != 1).any():
+                raise ValueError(
+                    f"{name} has the output's shape, {output}, but its integers are not one-hot; "
+                    "for one output a row, or several labels a row, use BCEWithLogits"
+                )
             refuse(name, target, (target < 0) | (target > 1), "probabilities run from 0 to 1")
             return
         if target.dtype.kind not in "iu":
@@ -121,3 +128,10 @@ class CrossEntropy(ClassLoss):
 def class_axis(ndim: int) -> int:
     """Where PyTorch's losses look for the classes."""
     return min(1, ndim - 1)
+
+
+def _reshaping(given: Shape, needed: Shape) -> str:
+    """The way out, where only an axis of length 1 is at fault."""
+    if given[:1] != needed[:1] or not math.prod(given[1:]) == math.prod(needed[1:]) == 1:
+        return ""
+    return f"; use .reshape({', '.join(map(str, (-1, *needed[1:])))})"

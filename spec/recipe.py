@@ -90,6 +90,13 @@ class Recipe(Spec):
     validate_every: pydantic.PositiveInt = 1
     early_stopping: EarlyStopping | None = None
 
+    @pydantic.field_validator("loss", "optimizer", "schedule")
+    @classmethod
+    def _check_kind(cls, part: Spec | None) -> Spec | None:
+        if type(part) in (Loss, Optimizer, Schedule):
+            raise ValueError(f'it must say which {type(part).__name__}; a dict does so with "kind"')
+        return part
+
     @pydantic.model_validator(mode="after")
     def _check_reduction(self) -> Self:
         if self.loss is not None and self.loss.reduction == "none":

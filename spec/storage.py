@@ -20,12 +20,18 @@ FORMAT_VERSION = 1
 _HEADER = "lockstep"
 
 
+def file_path(path: PathLike) -> Path:
+    """The path with `~` expanded. One that names a folder is refused."""
+    file = Path(path).expanduser()
+    if file.is_dir() or os.fspath(path).endswith(("/", os.sep)):
+        raise IsADirectoryError(f"{path} is a folder; give the path of a file")
+    return file
+
+
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Gives a path to write to. The file takes the place of `path` only once it is whole."""
-    target = Path(path).resolve()
-    if target.is_dir():
-        raise IsADirectoryError(f"{path} is a folder; give the path of a file")
+    target = file_path(path).resolve()
     if target.exists() and not target.is_file():
         raise OSError(f"{path} is a device or a pipe; give the path of a file")
     # A fixed name, so that the next write clears what a killed one left.
@@ -104,9 +110,9 @@ def is_safetensors(path: PathLike) -> bool:
 
 
 def _existing(path: PathLike) -> Path:
-    if not Path(path).is_file():
+    if not (file := file_path(path)).is_file():
         raise FileNotFoundError(f"there is no file at {path}")
-    return Path(path)
+    return file
 
 
 @contextlib.contextmanager
@@ -117,7 +123,7 @@ def _open(path: PathLike) -> Iterator[tuple[dict[str, Any], Any]]:
             "one from torch.save needs `lockstep convert` first"
         )
     try:
-        file = safetensors.safe_open(path, framework="np", backend="pread")
+        file = safetensors.safe_open(file_path(path), framework="np", backend="pread")
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path} is truncated or damaged ({error})") from error
     with file:

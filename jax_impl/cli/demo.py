@@ -110,6 +110,8 @@ def _splits(source: str | None) -> tuple[Data, Data]:
         except ValueError as error:
             if "has no split" not in str(error):
                 raise
+    if len(y) < 2:
+        raise ValueError(f"{source} has one row, but the demo needs rows to train on and to test")
     held_out = np.random.default_rng(0).permutation(len(y)) < math.ceil(len(y) / 5)
     return (x[~held_out], y[~held_out]), (x[held_out], y[held_out])
 

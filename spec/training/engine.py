@@ -30,6 +30,10 @@ class Engine(abc.ABC):
     """Whether a stream may be read on another thread. A DataLoader draws from PyTorch's generator,
     which PyTorch's own steps need for dropout."""
 
+    stride_seconds: float = 0.25
+    """`run` gets as many steps at once as take about this long: few enough for Ctrl-C to feel
+    prompt, and enough for the cost of a call to vanish."""
+
     def __init__(
         self, model: Any, recipe: Recipe, custom_loss: Any, custom_optimizer: Any, dtype: np.dtype
     ) -> None:
@@ -85,6 +89,11 @@ class Engine(abc.ABC):
     @abc.abstractmethod
     def restore(self, checkpoint: Checkpoint) -> None:
         """Loads the weights, and the optimizer if the checkpoint holds one."""
+
+    def non_finite(self) -> set[str]:
+        """The names of the weights that hold a NaN or an infinity."""
+        weights = self.snapshot(optimizer=False).weights
+        return {name for name, tensor in weights.items() if not np.isfinite(tensor).all()}
 
     def check(self, name: str, array: Rows) -> None:  # noqa: B027
         """Refuses values that the framework could not hold."""

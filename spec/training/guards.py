@@ -11,10 +11,13 @@ from typing import Any, NoReturn
 import numpy as np
 from jaxtyping import Float
 
+from spec.losses import ClassLoss
 from spec.training.batches import Steps
 from spec.training.engine import Engine
 
 _MOST_BYTES_HELD = 2**25
+_BLOWN_UP = "Try a lower learning rate, or clipping"
+_NOTHING_COUNTS = "Every label of that step is ignore_index; drop such rows, or use larger batches"
 
 
 class NonFiniteLossError(FloatingPointError, ValueError):
@@ -81,7 +84,7 @@ class GuardedSteps:
         self._mark: object = None
         self._since_mark: list[Steps] = []
         self._bytes_held = 0
-        self._infinite_from_the_start = self._non_finite()  # such as a buffer that holds a mask
+        self._infinite_from_the_start = engine.non_finite()  # such as a buffer that holds a mask
 
     def run(self, steps: Steps) -> Float[np.ndarray, " steps"]:
         # Replaying needs the rows too, and a stream's must not pile up.
@@ -100,21 +103,28 @@ class GuardedSteps:
         if not np.isfinite(losses).all():
             position = int(np.isfinite(losses).argmin())
             step = steps.first + position
-            self._fail(f"the loss is {losses[position]} at step {step}", step)
+            advice = _NOTHING_COUNTS if self._nothing_counts(steps, position) else _BLOWN_UP
+            self._fail(f"the loss is {losses[position]} at step {step}", step, advice)
         return losses
 
     def settle(self) -> None:
         """Makes sure that the weights are good, before they are saved or handed to the caller."""
-        if self._since_mark and (bad := self._non_finite() - self._infinite_from_the_start):
+        if self._since_mark and (bad := self._broken()):
             last = self._since_mark[-1]
             step = last.first + len(last.rows) - 1
-            self._fail(f"{min(bad)!r} is not finite after step {step}", step)
+            self._fail(f"{min(bad)!r} is not finite after step {step}", step, _BLOWN_UP)
         self._mark, self._since_mark, self._bytes_held = None, [], 0
 
-    def _fail(self, what: str, step: int) -> NoReturn:
+    def _nothing_counts(self, steps: Steps, position: int) -> bool:
+        loss, batches = self._engine.loss, steps.batches(position)
+        return isinstance(loss, ClassLoss) and all(
+            (batch.targets == np.int64(loss.ignore_index)).all() for batch in batches
+        )
+
+    def _fail(self, what: str, step: int, advice: str) -> NoReturn:
         def is_bad(before: int) -> bool:
             self._replay_until(before)
-            return self._non_finite() > self._infinite_from_the_start
+            return bool(self._broken())
 
         kept = step
         if is_bad(step):  # an earlier update broke the weights, though its loss was finite
@@ -123,14 +133,13 @@ class GuardedSteps:
             self._replay_until(kept)
         error = NonFiniteLossError(
             f"{what}, so training stopped; the model keeps its weights from before step {kept}. "
-            "Try a lower learning rate, or clipping"
+            + advice
         )
         error.step = step
         raise error
 
-    def _non_finite(self) -> set[str]:
-        weights = self._engine.snapshot(optimizer=False).weights
-        return {name for name, tensor in weights.items() if not np.isfinite(tensor).all()}
+    def _broken(self) -> set[str]:
+        return self._engine.non_finite() - self._infinite_from_the_start
 
     def _replay_until(self, step: int) -> None:
         self._engine.rewind(self._mark)

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from spec.checkpoint import Checkpoint, Run
 from spec.history import History
-from spec.storage import PathLike, Tensors
+from spec.storage import PathLike, Tensors, file_path
 from spec.training.batches import InMemory, Source
 from spec.training.engine import Engine
 from spec.training.examples import read_examples
@@ -23,10 +23,6 @@ from spec.training.validation import Validator, judge
 
 Callback = Callable[[History], bool | None]
 """Sees the run so far at each validation point, and may return True to end it."""
-
-# The engine gets as many steps at once as take about this long: few enough for Ctrl-C to feel
-# prompt, and enough for the loop's own cost to vanish.
-_STRIDE_SECONDS = 0.25
 
 
 class Loop:
@@ -49,13 +45,15 @@ class Loop:
         self._best_weights: Tensors = {}
         self._best_epoch: int | None = None
         self._stopped_early = False
-        self._path = None if checkpoint is None else Path(checkpoint)
+        self._path = None if checkpoint is None else file_path(checkpoint)
         self._saves = Budget(share=0.05, least_seconds=0.5)
         self._saved_step = -1
         if self._path is not None:
             self._open(self._path)
 
     def run(self, callback: Callback | None, progress: bool) -> History:
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback must be one function, not {type(callback).__name__}")
         recipe, source = self._recipe, self._source
         every = recipe.validate_every if self._validator or callback else recipe.epochs
         total = source.steps_per_epoch and source.steps_per_epoch * recipe.epochs
@@ -81,7 +79,8 @@ class Loop:
             steps = self._source.take(self._step, self._stride, pause)
             start = time.perf_counter()
             losses = self._steps.run(steps)
-            in_time = int(len(losses) * _STRIDE_SECONDS / (time.perf_counter() - start))
+            seconds = time.perf_counter() - start
+            in_time = int(len(losses) * self._engine.stride_seconds / seconds)
             self._stride = self._engine.agree(max(1, min(in_time, 16 * self._stride)))
             self._losses.append(losses)
             self._step += len(losses)

@@ -43,9 +43,10 @@ class Stream:
 
     def __init__(self, batches: Iterable[Any], engine: Engine, label: str) -> None:
         recipe = engine.recipe
-        if isinstance(batches, Iterator) and recipe.epochs > 1:
+        # Validation data is read once to check it, and again for each score.
+        if isinstance(batches, Iterator) and (recipe.epochs > 1 or label != "train"):
             raise ValueError(
-                f"{label} can be read only once, but the recipe has {recipe.epochs} epochs; "
+                f"{label} can be read only once, but this run reads it several times; "
                 "pass something that can be iterated again, such as a DataLoader"
             )
         own_size = getattr(batches, "batch_size", None)

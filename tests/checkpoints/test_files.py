@@ -140,7 +140,7 @@ def train_until_killed(data, path, started):
     """Saves after every step, so that many kills land in a write."""
     patch = pytest.MonkeyPatch()
     patch.setattr("spec.training.guards.Budget.due", True)
-    patch.setattr("spec.training.loop._STRIDE_SECONDS", 0)
+    patch.setattr("spec.training.engine.Engine.stride_seconds", 0)
     train_wide(10**6, data, path, lambda _: started.send_bytes(b""))
 
 

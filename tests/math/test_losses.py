@@ -95,3 +95,8 @@ def test_shapes_that_would_broadcast_are_refused(loss):
     for side, ones in ((jax_impl, np.ones), (torch_ref, torch.ones)):
         with pytest.raises(ValueError, match=r"shape \(2,\).*\(2, 1\)"):
             side.build_loss(loss)(ones((2, 1)), ones(2))
+
+
+def test_lists_are_read_as_arrays():
+    loss = jax_impl.build_loss(spec.CrossEntropy())
+    assert loss(Z.tolist(), [0, 2]) == loss(Z, np.array([0, 2]))

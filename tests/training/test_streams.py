@@ -81,3 +81,8 @@ def test_random_augmentation_does_not_pass_for_other_data(data, tmp_path):
 def test_a_bad_stream_is_refused(data, make, message):
     with pytest.raises((ValueError, TypeError), match=message):
         train(jax_impl, RECIPE, make(data))
+
+
+def test_validation_data_that_checking_would_use_up_is_refused(data):
+    with pytest.raises(ValueError, match="valid can be read only once"):
+        train(jax_impl, RECIPE.replace(epochs=1), data, iter(loader(data)))
