@@ -50,6 +50,12 @@ def match(checkpoint: Checkpoint, slots: Sequence[Slot], optimizer: str | None =
             f"restore takes a spec.Checkpoint first, not {type(checkpoint).__name__}; "
             "see snapshot and spec.Checkpoint.load"
         )
+    for name, tensor in checkpoint.weights.items():
+        if not isinstance(getattr(tensor, "dtype", None), np.dtype):
+            raise TypeError(
+                f"a Checkpoint holds NumPy arrays, but {name!r} is a {type(tensor).__name__}; "
+                "make it with snapshot(model)"
+            )
     slot_of = {name: slot.names for slot in slots for name in slot.names}
     # Flax ties an output layer to an embedding by using one array twice, under one name.
     slot_of |= {

@@ -18,7 +18,7 @@ from spec.groups import matches
 from spec.matching import refuse_problems, schedule_problems
 from spec.messages import suggestion
 from spec.optimizers import OPTIMIZERS, Names
-from spec.storage import PathLike, replacing, unwritten
+from spec.storage import PathLike, file_path, replacing, unwritten
 from torch_ref import recognition, scheduler_state
 from torch_ref.models import build_model
 from torch_ref.optim import build_optimizer
@@ -107,19 +107,28 @@ class _StandIn(nn.Module):
 
 def _unpickle(path: PathLike) -> StateDict:
     try:
-        saved = torch.load(path, map_location="cpu", weights_only=True)
+        saved = torch.load(file_path(path), map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise ValueError(
             f"{path} is not a torch.save file of only tensors and plain values, and loading "
-            "anything else could run code; save state_dict()s, not whole objects"
+            "anything else could run code; save it again with only state_dict()s and Python's "
+            f"numbers{_objects_in(path)}"
         ) from error
-    except (FileNotFoundError, PermissionError, MemoryError):
+    except (FileNotFoundError, IsADirectoryError, PermissionError, MemoryError):
         raise
     except Exception as error:  # the unpickler raises whatever the bytes lead it to
         raise ValueError(f"{path} is truncated, or is not a file from torch.save") from error
     if not isinstance(saved, Mapping) or not saved:
         raise ValueError(f"{path} holds no state_dict, but a {type(saved).__name__}")
     return saved
+
+
+def _objects_in(path: PathLike) -> str:
+    try:
+        names = torch.serialization.get_unsafe_globals_in_checkpoint(file_path(path))
+    except (pickle.UnpicklingError, RuntimeError, ValueError):  # it reads only the zip format
+        return ""
+    return f", and without {sorted(names)[:5]}" if names else ""
 
 
 def _find_parts(path: PathLike, saved: StateDict, hints: Hints) -> dict[str, str]:

@@ -34,7 +34,11 @@ _WARMUP_FIELDS = {
 }
 
 
-def check_owner(scheduler: LRScheduler | None, optimizer: torch.optim.Optimizer | None) -> None:
+def check_arguments(
+    scheduler: LRScheduler | None, optimizer: torch.optim.Optimizer | None, every: int | None
+) -> None:
+    if every is not None and every < 1:
+        raise ValueError(f"scheduler_every must be at least 1, not {every}")
     if scheduler is not None and getattr(scheduler, "optimizer", ...) is not optimizer:
         raise ValueError("scheduler= must drive the optimizer that is passed with it")
 
@@ -94,6 +98,12 @@ def read(
         raise ValueError(
             f"the optimizer has counted no steps, so nothing shows how often its {name} moves; "
             "set scheduler_every to 1, or to the steps in an epoch"
+        )
+    if every is None and 0 < 2 * count <= moves:
+        raise ValueError(
+            f"the optimizer has taken only {count} steps, but its {name} {moves}; a scheduler "
+            "that moves several times a step cannot be carried over. If the other steps were "
+            "skipped, as by loss scaling, set scheduler_every to 1"
         )
     every = every or 1
     if count >= (moves + 1) * every:

@@ -45,7 +45,7 @@ def snapshot(
         weights |= dict.fromkeys(names, to_numpy(tensor))
         buffers += () if isinstance(tensor, nn.Parameter) else names
     checkpoint = spec.Checkpoint(weights, config_of(model), buffers=tuple(buffers))
-    scheduler_state.check_owner(scheduler, optimizer)
+    scheduler_state.check_arguments(scheduler, optimizer, scheduler_every)
     if optimizer is None:
         return checkpoint
     parameters = named_parameters(model)
@@ -77,7 +77,7 @@ def restore(
     slots = [Slot(names, tuple(t.shape), numpy_dtype(t.dtype)) for names, t in tensors.items()]
     kind = None if optimizer is None else optimizer_state.kind_of(optimizer)
     found = match(checkpoint, slots, kind)
-    scheduler_state.check_owner(scheduler, optimizer)
+    scheduler_state.check_arguments(scheduler, optimizer, scheduler_every)
     if optimizer is not None:
         parameters = named_parameters(model)
         every = scheduler_every or 1

@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 import spec
-from spec.storage import is_safetensors
+from spec.storage import file_path, is_safetensors
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,12 +40,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    source, output = options.source, options.output
+    source, output = options.source, file_path(options.output)
     going_back = is_safetensors(source)
-    if output.exists() and output.samefile(source):
+    if output.exists() and output.samefile(file_path(source)):
         raise ValueError(f"{output} is the source itself; give another path")
     if output.exists() and not options.force:
         raise FileExistsError(f"{output} exists; give another path, or --force to replace it")
+    if output.suffix in ((".safetensors",) if going_back else (".pt", ".pth")):
+        made = "a torch.save file" if going_back else "a safetensors checkpoint"
+        raise ValueError(f"{source} converts to {made}, which must not be named {output}")
     if options.like and not going_back:
         raise ValueError(f"--like is for going back to PyTorch, but {source} is no checkpoint")
 

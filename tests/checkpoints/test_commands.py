@@ -155,7 +155,7 @@ def test_of_two_models_in_a_file_one_must_be_skipped(lockstep):
         (lambda: torch.save(torch.ones(2), "a.pt"), "holds no state_dict, but a Tensor"),
         (lambda: torch.save({"epoch": 1}, "a.pt"), "holds no model's state_dict"),
         (lambda: torch.save(torch.nn.Linear(2, 2), "a.pt"), "could run code"),
-        (lambda: torch_save([TorchNet()], share=fractions.Fraction(1, 3)), "could run code"),
+        (lambda: torch_save([TorchNet()], share=fractions.Fraction(1, 3)), "fractions.Fraction"),
     ],
 )
 def test_a_source_that_cannot_be_converted_is_refused(lockstep, write, message):
@@ -194,3 +194,27 @@ def test_inspect_prints_each_part_and_each_tensor(lockstep):
 def test_inspect_prints_a_names_control_codes_as_text(lockstep):
     spec.Checkpoint({"a\x1b[2J": np.ones(1)}).save("b.safetensors")
     assert r"'a\x1b[2J'" in lockstep("inspect b.safetensors")
+
+
+def test_an_output_is_not_given_the_other_formats_suffix(lockstep):
+    torch_save([TorchNet()])
+    assert "must not be named b.pt" in lockstep("convert a.pt b.pt", 2)
+    lockstep("convert a.pt b.safetensors")
+    assert "must not be named c.safetensors" in lockstep("convert b.safetensors c.safetensors", 2)
+
+
+def test_a_tilde_is_the_home_folder(lockstep, data, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    train(torch_ref, RECIPE, data, checkpoint="~/run")
+    with pytest.raises(ValueError, match="belongs to another run"):
+        train(torch_ref, RECIPE.replace(seed=1), data, checkpoint="~/run")
+    assert "MLP" in lockstep("inspect ~/run")
+    lockstep("convert ~/run ~/run.pt")
+    assert "exists" in lockstep("convert ~/run.pt ~/run", 2)
+    lockstep("convert ~/run.pt ~/again")
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
+
+
+def test_a_folders_name_is_not_given_to_a_file(data, tmp_path):
+    with pytest.raises(IsADirectoryError, match="give the path of a file"):
+        train(torch_ref, RECIPE, data, checkpoint=f"{tmp_path}/runs/")

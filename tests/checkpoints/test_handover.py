@@ -259,6 +259,23 @@ def test_a_scheduler_that_lags_its_optimizer_is_not_taken_to_move_each_step():
         torch_ref.snapshot(model, optimizer, scheduler)
 
 
+def test_a_scheduler_that_outruns_its_optimizer_is_not_taken_to_move_each_step():
+    model, optimizer, scheduler = torch_run()
+    torch_steps(1, model, optimizer)
+    for _ in range(4):
+        scheduler.step()
+    with pytest.raises(ValueError, match="taken only 1 steps, but its CosineAnnealingLR 4"):
+        torch_ref.snapshot(model, optimizer, scheduler)
+    with pytest.raises(ValueError, match="scheduler_every must be at least 1"):
+        torch_ref.snapshot(model, optimizer, scheduler, scheduler_every=0)
+    assert torch_ref.snapshot(model, optimizer, scheduler, scheduler_every=1).step == 4
+
+
+def test_a_state_dict_of_tensors_is_no_checkpoint():
+    with pytest.raises(TypeError, match="is a Tensor; make it with snapshot"):
+        jax_impl.restore(spec.Checkpoint(TorchNet().state_dict()), FlaxNet())
+
+
 @pytest.mark.parametrize(
     ("transformation", "message"),
     [
