@@ -52,3 +52,9 @@ def test_mnist_reaches_its_accuracy_in_step_with_pytorch(capsys, data_dir, dtype
     output = capsys.readouterr().out
     assert "12,000 steps" in output
     assert min(accuracies(output)) >= 97.3
+
+
+def test_a_single_row_cannot_be_split(capsys, tmp_path):
+    (tmp_path / "one.csv").write_text("a,b,label\n1,2,x\n")
+    assert main(["demo", "--data=one.csv"]) == 2
+    assert "has one row" in capsys.readouterr().err
