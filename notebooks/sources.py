@@ -4,7 +4,6 @@ Each function prints which of them it took.
 """
 
 import os
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +11,7 @@ import pandas as pd
 import synthetic
 from sklearn.datasets import load_digits
 
-import jax_impl
-
-# Hugging Face's libraries ask for Jupyter's widgets as they load, and no notebook needs those.
-warnings.filterwarnings("ignore", "IProgress not found")
-data = jax_impl.data
+from jax_impl import data
 
 
 def _read(read, title, folder, hub_id=None):

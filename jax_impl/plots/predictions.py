@@ -45,9 +45,10 @@ def boundary(
     rows = np.stack(grid, axis=-1).reshape(-1, 2)
 
     ax = style.axes(ax)
+    x, y = points.T
     classes = np.unique(labels)
     handles: list[Artist] = [
-        ax.scatter(*points[labels == label].T, s=14, color=f"C{index}", zorder=4)
+        ax.scatter(x[labels == label], y[labels == label], s=14, color=f"C{index}", zorder=4)
         for index, label in enumerate(classes)
     ]
     names = [f"class {label}" for label in classes]
