@@ -28,7 +28,8 @@ Layout = list[list[int]]
 _Queue = list[tuple[int, int]]
 
 # Attention costs the square of the width, but narrower rows fill badly and mean more shapes.
-_LEAST_WIDTH = 64
+_LEAST_WIDTH = 32
+_LEAST_WIDTH_IN_TRAINING = 128
 _GOOD_FILL = 0.85
 # What a slot costs in a row twice as wide, as measured on a CPU.
 _WIDE_COST = 1.07
@@ -107,8 +108,9 @@ class Texts:
         while queue:
             longest, options = queue[-1][0], []
             least = _rounded_up(max(longest, min(_LEAST_WIDTH, slots)), per_doubling=1)
-            # The last width suits texts of much the same length, one to a row.
-            for width in (least, 2 * least, _rounded_up(longest, per_doubling=8)):
+            # The last width suits long texts of much the same length, one to a row.
+            own = _rounded_up(longest, per_doubling=8) if least > _LEAST_WIDTH else 4 * least
+            for width in (least, 2 * least, own):
                 shape, rest = self._shape(max(1, round(slots / width)), width), queue.copy()
                 layout = _take_rows(rest, width, shape.rows)
                 fill = self._sizes[_members(layout)].sum() / (shape.rows * width)
@@ -126,7 +128,7 @@ class Texts:
         """
         queue = self._queue()
         longest, rows = queue[-1][0], max(2, batch_size // 16)
-        width = _rounded_up(max(longest, 2 * _LEAST_WIDTH), per_doubling=1)
+        width = _rounded_up(max(longest, _LEAST_WIDTH_IN_TRAINING), per_doubling=1)
         wide, narrow = self._shape(rows, width), self._shape(rows * 5 // 2, width // 2)
         plan = min(itertools.islice(_splits(queue, wide, narrow), 5), key=_cost)
         width = _rounded_up(longest, per_doubling=8)

@@ -52,6 +52,12 @@ class Encoder(nnx.Module):
         )
 
 
+@nnx.jit
+def _traced_once(layer: BertLayer, hidden_states: States, attention_mask: Mask) -> States:
+    """The layers are alike, so under `jit` the first one's trace and gradient serve them all."""
+    return layer(hidden_states, attention_mask)
+
+
 class Bert(nnx.Module):
     """See `spec.Bert`."""
 
@@ -117,7 +123,7 @@ class Bert(nnx.Module):
         x = bert.embeddings(input_ids, token_type_ids, position_ids)
         *others, last = bert.encoder.layer
         for layer in others:
-            x = layer(x, attention_mask)
+            x = _traced_once(layer, x, attention_mask)
         x = last(x, attention_mask) if picks is None else last.at(picks, x, attention_mask)
         if not self.config.per_token:
             assert bert.pooler is not None

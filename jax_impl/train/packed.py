@@ -19,7 +19,7 @@ from spec.arrays import Inputs, Rows
 from spec.training.prediction import in_batches
 
 # On a CPU, enough for the products to run at full speed, and few enough to stay in the cache.
-_SLOTS_ON_A_CPU = 512
+_SLOTS_ON_A_CPU = 768
 _SLOTS_ON_AN_ACCELERATOR = 8192
 _TOKENS_A_BATCH = 2**17
 # One call leaves cores idle between its operations, and another call fills those gaps.

@@ -68,16 +68,16 @@ def test_outputs_are_those_of_transformers(name, kind, stsb):
         *texts, padding=True, return_tensors="pt"
     )
     assert_identical(dict(tensors), tokens)
-    with torch.no_grad():
-        expected = getattr(transformers, kind).from_pretrained(name)(**tensors)
+    theirs = getattr(transformers, kind).from_pretrained(name).requires_grad_(False)
+    single, double = theirs(**tensors), theirs.double()(**tensors)
     model = jax_impl.from_pretrained(name, "none" if kind == "BertModel" else None)
-    found = nnx.jit(lambda model, tokens: model(**tokens))(model, tokens)
-    real = tokens["attention_mask"] != 0
-    for field, value in expected.items():
-        counted = real if value.ndim == 3 else slice(None)
-        assert_close(value[counted], getattr(found, field)[counted])
-    counted = real if model.config.per_token else slice(None)
-    assert_close(expected[0][counted], jax_impl.predict(model, tokens)[counted])
+    called = nnx.jit(lambda model, tokens: model(**tokens))(model, tokens)
+    found = [(field, getattr(called, field)) for field in single]
+    for field, ours in [*found, (found[0][0], jax_impl.predict(model, tokens))]:
+        counted = tokens["attention_mask"] != 0 if ours.ndim == 3 else slice(None)
+        assert_agree(single[field][counted], ours[counted], Tolerance.FLOAT32)
+        # In float32, transformers' own logits for bert-base are up to 9e-5 from these.
+        assert_close(double[field][counted], ours[counted])
 
 
 @pytest.mark.parametrize("name", [MINILM, MULTILINGUAL])
