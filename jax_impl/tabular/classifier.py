@@ -52,9 +52,17 @@ class EmbeddingClassifier(ClassifierMixin, EmbeddingEstimator):
 
     def _learn_targets(self, y: Any, seed: int) -> tuple[Int[np.ndarray, " rows"], int]:
         name = f"column {y.name!r}" if getattr(y, "name", None) is not None else "y"
-        labels = column_or_1d(y, warn=True)
+        # scikit-learn would make floats of pandas' nullable integers and booleans.
+        labels = column_or_1d(y.to_numpy() if isinstance(y, pd.Series) else y, warn=True)
         if (gaps := pd.isna(labels)).any():
             raise ValueError(f"{name} holds NaN at row {gaps.argmax()}; drop rows without a label")
+        if labels.dtype == object and not all(isinstance(label, str) for label in labels):
+            labels = pd.Series(labels).infer_objects().to_numpy()
+            if labels.dtype == object:
+                raise ValueError(
+                    f"Unknown label type: {name} must hold only words or only integers; "
+                    "convert it with astype(str)"
+                )
         if labels.dtype.kind == "f":
             check_array(labels, ensure_2d=False, input_name=name)
         check_classification_targets(labels)

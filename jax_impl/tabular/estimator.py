@@ -2,7 +2,8 @@
 
 import abc
 import json
-from collections.abc import Hashable, Mapping, Sequence
+import warnings
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -81,7 +82,10 @@ class EmbeddingEstimator(BaseEstimator, abc.ABC):
         if y is None:
             raise ValueError("fit requires y to be passed, but the target y is None")
         table = self._table(X, reset=True)
-        _check_apart(table, y)
+        if isinstance(y, pd.Series | pd.DataFrame):
+            _check_apart(table, pd.DataFrame(y))
+            if isinstance(X, pd.DataFrame):
+                _check_same_order(X.index, y.index)
         seed = int(check_random_state(self.random_state).randint(2**31))
         stated = () if self.categorical is None else self.categorical
         self.preparation_ = Preparation.learn(table, stated, bins=training.bins_for(*table.shape))
@@ -119,6 +123,8 @@ class EmbeddingEstimator(BaseEstimator, abc.ABC):
         settings = self.get_params(deep=False)
         if isinstance(self.random_state, np.random.RandomState):
             settings["random_state"] = None
+        if isinstance(sizes := self.embedding_sizes, Mapping):
+            settings["embedding_sizes"] = {str(name): size for name, size in sizes.items()}
         fields |= {
             "settings": settings,
             "n_features_in": self.n_features_in_,
@@ -134,9 +140,7 @@ class EmbeddingEstimator(BaseEstimator, abc.ABC):
     def load(cls, path: storage.PathLike) -> Self:
         """The fitted estimator that `save` wrote. Loading runs no code from the file."""
         with storage.reading(path, cls._kind()) as (fields, tensors):
-            settings: dict[str, Any] = {
-                k: tuple(v) if type(v) is list else v for k, v in fields["settings"].items()
-            }
+            settings = {name: with_tuples(value) for name, value in fields["settings"].items()}
             if settings["recipe"] is not None:
                 settings["recipe"] = spec.Recipe.model_validate(settings["recipe"])
             self = cls(**settings)
@@ -198,16 +202,33 @@ class EmbeddingEstimator(BaseEstimator, abc.ABC):
         return tuple(sizes.get(i, embedding_size(count)) for i, count in enumerate(cardinalities))
 
 
-def _check_apart(table: pd.DataFrame, y: Any) -> None:
-    targets = y.to_frame() if isinstance(y, pd.Series) else y
-    if isinstance(targets, pd.DataFrame):
-        for name in table.columns.intersection(targets.columns):
-            if table[name].equals(targets[name]):
-                raise ValueError(f"column {name!r} is in both X and y; drop it from X")
+def _check_apart(table: pd.DataFrame, targets: pd.DataFrame) -> None:
+    """By value, since the copy in `y` may have another type or index."""
+    for name in set(table.columns) & set(targets.columns):
+        own, theirs = (side[[name]].to_numpy(object, na_value=None) for side in (table, targets))
+        if np.array_equal(own, theirs):
+            raise ValueError(f"column {name!r} is in both X and y; drop it from X")
+
+
+def _check_same_order(own: pd.Index, theirs: pd.Index) -> None:
+    """Only a warning, since an index that one of the two has lost looks just the same."""
+    if len(own) == len(theirs) and not own.equals(theirs) and set(own) == set(theirs):
+        warnings.warn(
+            "X and y have the same index in another order, and their rows are paired by position; "
+            "pass y.loc[X.index] to pair them by index, or y.to_numpy() if they are in order",
+            stacklevel=3,
+        )
+
+
+def with_tuples(value: Any) -> Any:
+    """A value from JSON, which has made lists of its tuples."""
+    return tuple(map(with_tuples, value)) if isinstance(value, list) else value
 
 
 def _plain(value: Any) -> Any:
     """For JSON, what is not already one of its types."""
     if isinstance(value, pydantic.BaseModel):
         return value.model_dump(mode="json")
-    return value.tolist() if hasattr(value, "tolist") else list(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return list(value) if isinstance(value, Iterable) else str(value)

@@ -35,7 +35,7 @@ def group_rows(
     table: pd.DataFrame,
     preparation: Preparation,
     key: Hashable | list[Hashable],
-    order: Hashable | None = None,
+    order: Hashable | list[Hashable] | None = None,
     *,
     length: int | None = None,
     coordinates: Sequence[Hashable] = (),
@@ -49,8 +49,8 @@ def group_rows(
         table: A row for each statement, player or the like.
         preparation: From `Preparation.learn` on the training rows. It decides the features.
         key: The column, or a list of columns, that says which group a row is in.
-        order: A column of numbers, dates or ordered categories to sort each group by. Without it,
-            and among ties, rows keep the table's order.
+        order: A column of numbers, dates or ordered categories to sort each group by, or a list,
+            such as `["year", "month"]`. Without it, and among ties, rows keep the table's order.
         length: The rows a group is padded to; by default the longest group's. A longer group
             keeps its last rows, which needs an `order`.
         coordinates: Columns whose Euclidean distances between rows are wanted, in their own units.
@@ -61,13 +61,13 @@ def group_rows(
     features = preparation.apply(table)
     if not len(table):
         raise ValueError("the table has no rows to group")
-    group, keys = _groups(table, key if isinstance(key, list) else [key])
-    rows = np.arange(len(table))
-    if order is not None:
-        rows = _sorted_by(pd.factorize(_ranks(_complete(table, order)), sort=True)[0], rows)
+    group, keys = _groups(table, _names(table, key))
+    rows, order = np.arange(len(table)), [] if order is None else _names(table, order)
+    for name in reversed(order):
+        rows = _sorted_by(pd.factorize(_ranks(_complete(table, name)), sort=True)[0], rows)
     rows = _sorted_by(group, rows)
     counts = np.bincount(group)
-    length = _length(length, counts, keys, ordered=order is not None)
+    length = _length(length, counts, keys, ordered=bool(order))
     slot_bytes = 4 * (sum(a.shape[1] for a in features.values()) + length * bool(len(coordinates)))
     _check_size(counts, keys, length, slot_bytes)
 
@@ -84,6 +84,13 @@ def group_rows(
     return Groups(keys, inputs, _targets(table, target, preparation, group, source[:, 0], keys))
 
 
+def _names(table: pd.DataFrame, names: Hashable | list[Hashable]) -> list[Hashable]:
+    """A tuple is one name only if the table has such a column."""
+    if isinstance(names, list) or (isinstance(names, tuple) and names not in table.columns):
+        return list(names)
+    return [names]
+
+
 def _complete(table: pd.DataFrame, name: Hashable) -> pd.Series:
     column = table[find_columns(table, [name])[0]]
     if (gaps := column.isna()).any():
@@ -92,8 +99,14 @@ def _complete(table: pd.DataFrame, name: Hashable) -> pd.Series:
 
 
 def _groups(table: pd.DataFrame, key: list[Hashable]) -> tuple[Int[np.ndarray, " rows"], pd.Index]:
-    grouped = table.groupby([_complete(table, name).name for name in key], observed=True)
-    return grouped.ngroup().to_numpy(), grouped.size().index
+    parts = [_complete(table, name).reset_index(drop=True) for name in key]
+    grouped = parts[0].groupby(parts, observed=True)
+    keys = grouped.size().index
+    for name, part in keys.to_frame(index=False).items():
+        # Rows whose key was left blank would become one group of strangers.
+        if not pd.api.types.is_numeric_dtype(part) and part.astype(str).str.strip().eq("").any():
+            raise ValueError(f"column {name!r} is blank in some rows; fill or drop them")
+    return grouped.ngroup().to_numpy(), keys
 
 
 def _sorted_by(
@@ -110,7 +123,9 @@ def _ranks(column: pd.Series) -> Any:
             return column.cat.codes.to_numpy()
         column = column.astype(column.cat.categories.dtype)
     if column.dtype.kind in "iumM":  # as they are, where floats would merge close values
-        return column.array
+        return column
+    if pd.api.types.is_string_dtype(column) and column.str.fullmatch(r"\d{4}-\d\d").all():
+        return column  # a month or a season, which its spelling sorts either way
     kind = columns.kind_of(column)
     if kind == "category":
         raise ValueError(
@@ -128,8 +143,8 @@ def _length(
 ) -> int:
     if length is None:
         return int(counts.max())
-    if length < 1:
-        raise ValueError(f"length must be at least 1, not {length}")
+    if not isinstance(length, int | np.integer) or length < 1:
+        raise ValueError(f"length must be an integer of at least 1, not {length!r}")
     if counts.max() > length and not ordered:
         raise ValueError(
             f"group {keys[counts.argmax()]} has {counts.max()} rows, over length={length}; "

@@ -113,7 +113,8 @@ class Preparation(Spec):
         _check_table(table)
         if not len(table):
             raise ValueError("the table has no rows to learn from")
-        stated = find_columns(table, [categorical] if isinstance(categorical, str) else categorical)
+        is_one = isinstance(categorical, str | int)
+        stated = find_columns(table, [categorical] if is_one else categorical)
         with_labels, numeric = [], []
         for name, column in table.items():
             kind = "category" if name in stated else columns.kind_of(column)

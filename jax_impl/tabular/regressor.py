@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_array
 import spec
 from jax_impl.cells import find_columns
 from jax_impl.tabular.columns import as_numbers
-from jax_impl.tabular.estimator import EmbeddingEstimator
+from jax_impl.tabular.estimator import EmbeddingEstimator, with_tuples
 from spec.models.base import Activation
 from spec.storage import Tensors
 
@@ -114,7 +114,8 @@ class EmbeddingRegressor(RegressorMixin, EmbeddingEstimator):
         return {"target_names": self.target_names_}, tensors
 
     def _set_target_state(self, fields: dict[str, Any], tensors: Tensors) -> None:
-        self.target_names_ = fields["target_names"] and pd.Index(fields["target_names"])
+        names = with_tuples(fields["target_names"])
+        self.target_names_ = names and pd.Index(list(names))
         self.target_mean_, self.target_scale_ = tensors["target_mean"], tensors["target_scale"]
         self.components_ = tensors.get("components")
 
@@ -125,6 +126,11 @@ def _as_targets(y: Any) -> Float[np.ndarray, "rows *targets"]:
     table = y if isinstance(y, pd.DataFrame) else y.to_frame("y" if y.name is None else y.name)
     find_columns(table, [])
     for name, dtype in table.dtypes.items():
+        if dtype.kind == "m":  # the predictions would be bare numbers, in a unit nobody chose
+            raise ValueError(
+                f"target column {name!r} holds durations; divide it by a unit, "
+                "such as pandas.Timedelta(days=1)"
+            )
         if dtype.kind not in "biuf":
             as_numbers(table[name])
     values = table.to_numpy(np.float64, na_value=np.nan)

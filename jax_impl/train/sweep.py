@@ -3,6 +3,7 @@
 import itertools
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -117,6 +118,8 @@ def _plan(
         raise TypeError(f"recipe must be a spec.Recipe, not {type(recipe).__name__}")
     if "seed" in grid:
         raise ValueError("give the seeds as seeds=, not in the grid")
+    if not isinstance(model, spec.Model):
+        model = _always_new(model)
     axes = {}
     for name, values in {**grid, "seed": [recipe.seed] if seeds is None else seeds}.items():
         is_list = isinstance(values, Iterable) and not isinstance(values, str | Spec)
@@ -132,6 +135,25 @@ def _plan(
         its_model = _changed(changes.pop("model", {}), model)
         runs.append(_Run(settings, its_model, _changed(changes, recipe)))
     return runs
+
+
+def _always_new(build: Builder) -> Builder:
+    """A module that is handed out twice would start its second run already trained."""
+    built: weakref.WeakValueDictionary[int, nnx.Module] = weakref.WeakValueDictionary()
+    lock = threading.Lock()
+
+    def checked(seed: int) -> nnx.Module:
+        module = build(seed)
+        with lock:
+            if id(module) in built:
+                raise ValueError(
+                    "the function gave the same module for two runs; build a new one in it, "
+                    "or return nnx.clone(model)"
+                )
+            built[id(module)] = module
+        return module
+
+    return checked
 
 
 def _nested(settings: dict[str, Any]) -> dict[str | None, Any]:

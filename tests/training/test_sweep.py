@@ -67,3 +67,9 @@ def test_a_run_that_blows_up_is_reported_and_the_others_finish():
 def test_a_bad_sweep_is_refused_before_any_run(options, message):
     with pytest.raises(ValueError, match=message):
         jax_impl.sweep(pytest.fail, RECIPE, **{"train": TRAIN, "valid": VALID} | options)
+
+
+def test_one_module_is_not_trained_by_two_runs():
+    model = jax_impl.build_model(NET)
+    with pytest.raises(ValueError, match="the same module for two runs"):
+        jax_impl.sweep(lambda seed: model, RECIPE, TRAIN, VALID, seeds=range(2), workers=1)
