@@ -30,8 +30,8 @@ class Batch(NamedTuple):
     """
 
     inputs: Inputs | Packed
-    targets: Shaped[Array, "rows ..."]
-    real: Bool[Array, " rows"] | None = None
+    targets: Shaped[Any, "rows ..."]
+    real: Bool[Any, " rows"] | None = None
 
 
 def accumulate_gradients(
@@ -78,7 +78,7 @@ def over_stacks(
     scale: ArrayLike,
 ) -> tuple[Scalar, nnx.State]:
     """`accumulate_gradients` over stacks of batches, each of which compiles as one loop."""
-    graph, params, rest = nnx.split(model, wrt, ...)
+    graph, (params, rest) = nnx.graphdef(model), nnx.state(model, wrt, ...)
     paths, variables = zip(*nnx.to_flat_state(params), strict=True)
     reached: set[int] = set()
 
@@ -90,7 +90,7 @@ def over_stacks(
         share = losses.summed(loss, output, batch.targets, batch.real)
         if not isinstance(loss, spec.Loss) or loss.reduction == "mean":
             share /= _divisor(loss, stacks, output.ndim).astype(share.dtype)
-        return share * jnp.asarray(scale, share.dtype), (share, nnx.split(copy, wrt, ...)[2])
+        return share * jnp.asarray(scale, share.dtype), (share, nnx.state(copy, wrt, ...)[1])
 
     def add(carry: Any, batch: Batch) -> tuple[Any, Scalar]:
         total, rest = carry

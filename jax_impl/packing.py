@@ -31,6 +31,8 @@ _Queue = list[tuple[int, int]]
 _LEAST_WIDTH = 32
 _LEAST_WIDTH_IN_TRAINING = 128
 _GOOD_FILL = 0.85
+# Among more, the empty end of the last part is not worth compiling another shape for.
+_FEW_PARTS = 6
 # What a slot costs in a row twice as wide, as measured on a CPU.
 _WIDE_COST = 1.07
 _SLOTS_UNPACKED = 1024
@@ -101,11 +103,13 @@ class Texts:
         self._sizes = np.maximum(self._lengths, self._stride * self.picks)
 
     def for_prediction(self, slots: int, *, shrinks: bool) -> Iterator[tuple[Shape, Layout]]:
-        """All the texts, in parts of about `slots`. If it `shrinks`, a lone part may be smaller."""
+        """All the texts, in parts of about `slots`. The last of a few `shrinks`, if allowed."""
         queue = self._queue()
-        if shrinks:
-            slots = min(slots, _rounded_up(max(int(self._sizes.sum()), 16), per_doubling=1))
+        shrinks = shrinks and self._sizes.sum() < _FEW_PARTS * slots
         while queue:
+            if shrinks:
+                left = sum(size for size, _ in queue)
+                slots = min(slots, _rounded_up(max(left, 16), per_doubling=1))
             longest, options = queue[-1][0], []
             least = _rounded_up(max(longest, min(_LEAST_WIDTH, slots)), per_doubling=1)
             # The last width suits long texts of much the same length, one to a row.

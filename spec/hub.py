@@ -65,7 +65,7 @@ def read_tensors(folder: Path) -> Tensors:
             f"{folder} has no {_WEIGHTS}. A pytorch_model.bin is a pickle, which can run code, and "
             "is not read: load it with transformers and call save_pretrained to convert it"
         )
-    tensors = {}
+    tensors: Tensors = {}
     for name in files:
         if Path(name).name != name:
             raise ValueError(f"{folder / _INDEX} names a shard outside its folder: {name!r}")

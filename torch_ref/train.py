@@ -146,11 +146,11 @@ class TorchEngine(Engine):
         return dataclasses.replace(
             snapshot(self.model, self._optimizer, scaler=self._scaler),
             optimizer=self._unscheduled,
-            schedule=schedule and ScheduleState(step=self._step, schedule=schedule),
+            schedule=ScheduleState(step=self._step, schedule=schedule) if schedule else None,
         )
 
     def restore(self, checkpoint: spec.Checkpoint) -> None:
-        optimizer = checkpoint.optimizer and self._optimizer
+        optimizer = self._optimizer if checkpoint.optimizer else None
         restore(checkpoint, self.model, optimizer, scaler=self._scaler)
 
     def _tensor(self, array: Rows) -> Shaped[Tensor, "rows ..."]:

@@ -156,7 +156,7 @@ class Tokenizer:
 
     def tokens(self, ids: Int[ArrayLike, " tokens"]) -> list[str]:
         """The vocabulary's entry for each id of one row."""
-        return [self.backend.id_to_token(id_) for id_ in self._checked(ids)]
+        return [self.backend.id_to_token(id_) or "" for id_ in self._checked(ids)]
 
     def decode(self, ids: Int[ArrayLike, " tokens"]) -> str:
         """One row as text, without its special tokens."""

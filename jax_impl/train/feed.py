@@ -29,13 +29,13 @@ _PACKED_STEPS_A_CALL = 8
 
 
 class Call(NamedTuple):
-    """The data of `count` steps: stacks with leading axes `(steps, batches, rows)`.
+    """The data of some `steps`: stacks with leading axes `(steps, batches, rows)`.
 
-    The step axis may be longer than `count`. If it is 1, every step takes that same data.
+    The step axis may be longer than that. If it is 1, every step takes that same data.
     """
 
     stacks: tuple[Batch, ...]
-    count: int
+    steps: int
 
 
 class Feed:

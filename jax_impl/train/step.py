@@ -152,18 +152,18 @@ def _adapted(own: optax.GradientTransformation, clip: Clip | None) -> optax.Grad
 
 def split_rates(optimizer: spec.Optimizer) -> tuple[spec.Optimizer, list[float]]:
     """The optimizer with each learning rate and weight decay set to 1, and those values."""
-    rates = [
-        getattr(part, key) for part in (optimizer, *optimizer.groups) for key in _rate_names(part)
-    ]
+    parts: list[spec.Optimizer | spec.Group] = [optimizer, *optimizer.groups]
+    rates = [getattr(part, key) for part in parts for key in _rate_names(part)]
     return _with_rates(optimizer, iter([1.0] * len(rates))), [float(rate) for rate in rates]
 
 
 def _with_rates(optimizer: spec.Optimizer, rates: Iterator[Any]) -> spec.Optimizer:
-    first, *groups = (
-        part.model_copy(update={key: next(rates) for key in _rate_names(part)})
-        for part in (optimizer, *optimizer.groups)
-    )
-    return first.model_copy(update={"groups": tuple(groups)})
+    def taken(part: spec.Optimizer | spec.Group) -> dict[str, Any]:
+        return {key: next(rates) for key in _rate_names(part)}
+
+    own = taken(optimizer)
+    groups = tuple(group.model_copy(update=taken(group)) for group in optimizer.groups)
+    return optimizer.model_copy(update=own | {"groups": groups})
 
 
 def _rate_names(part: spec.Optimizer | spec.Group) -> list[str]:

@@ -71,7 +71,7 @@ class SelfAttention(AttentionSettings):
     """
 
     def parameters(self) -> dict[str, Parameter]:
-        parameters = {}
+        parameters: dict[str, Parameter] = {}
         for name in ("query", "key", "value"):
             parameters |= self.dense(name, self.hidden_size, self.hidden_size)
         return parameters

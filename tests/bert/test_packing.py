@@ -104,7 +104,7 @@ def test_no_texts_and_no_real_tokens_give_outputs_of_the_right_shape(side):
 
 def test_more_texts_need_no_more_compiling(compiled):
     model = jax_impl.build_model(CLASSIFIER)
-    jax_impl.predict(model, padded_texts(200, 40))
+    jax_impl.predict(model, padded_texts(400, 40))
     compiled.clear()
     jax_impl.predict(model, padded_texts(4000, 55, seed=1))
     assert not compiled

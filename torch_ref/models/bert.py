@@ -61,6 +61,7 @@ class Bert(nn.Module):
             self.classifier = nn.Linear(config.hidden_size, config.head.num_labels)
         else:
             words = self.bert.embeddings.word_embeddings.weight
+            assert isinstance(words, nn.Parameter)
             self.cls = MaskedLM(config, words)
 
     def forward(
