@@ -132,10 +132,13 @@ def _call(paths: tuple[str, ...], module: nnx.Module, keywords: dict[str, Any]) 
     settings = recording.eps_of(module)
     if isinstance(module, nnx.Dropout):
         settings["dropout"] = module.rate * (not is_set("deterministic"))
+        settings["dropout rate"] = module.rate
     if isinstance(module, nnx.MultiHeadAttention):
         settings["dropout"] = module.dropout_rate * (not is_set("deterministic"))
+        settings["dropout rate"] = module.dropout_rate
     if isinstance(module, nnx.BatchNorm):
         settings["batch_statistics"] = not is_set("use_running_average")
+        settings["momentum"] = 1 - module.momentum
     return Call(paths, type(module).__name__, settings)
 
 

@@ -32,6 +32,11 @@ def trace_optimizer(
     """
     parameters = None if model is None else named_parameters(model)
     if isinstance(optimizer, torch.optim.Optimizer):
+        if schedule is None and any("initial_lr" in group for group in optimizer.param_groups):
+            raise ValueError(
+                "this optimizer has a scheduler, which cannot be read from it; describe that with "
+                "schedule=, such as spec.StepLR(...), or trace an optimizer that has none"
+            )
         optimizer = _settings(optimizer, parameters)
     if not isinstance(optimizer, spec.Optimizer):
         raise TypeError(f"optimizer must be a torch.optim one or a description, not {optimizer!r}")

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -34,9 +35,15 @@ def trace(model: nn.Module, /, *inputs: Any, **keywords: Any) -> Trace:
         weights |= dict.fromkeys(names, Recorded(to_numpy(tensor)))
     recorder = _Recorder()
     for _ in recorder.runs():
-        with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng():
+        with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng(), _eager():
             _run(model, given, weights, recorder)
     return Trace(tuple(recorder.calls), weights)
+
+
+def _eager() -> contextlib.AbstractContextManager:
+    """Sets `torch.compile` aside. If it was never used, that would only cost a slow import."""
+    used = "torch._dynamo" in sys.modules
+    return torch.compiler.set_stance("force_eager") if used else contextlib.nullcontext()
 
 
 def _run(
@@ -123,10 +130,14 @@ def _call(paths: tuple[str, ...], module: nn.Module) -> Call:
     settings = recording.eps_of(module)
     if isinstance(module, _DROPOUTS):
         settings["dropout"] = module.p * module.training
+        settings["dropout rate"] = module.p
     if isinstance(module, nn.MultiheadAttention):
         settings["dropout"] = module.dropout * module.training
+        settings["dropout rate"] = module.dropout
     if isinstance(module, _BATCH_NORMS):
         settings["batch_statistics"] = module.training or module.running_mean is None
+        if module.running_mean is not None and module.momentum is not None:
+            settings["momentum"] = module.momentum
     return Call(paths, type(module).__name__, settings)
 
 

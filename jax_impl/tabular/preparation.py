@@ -113,8 +113,8 @@ class Preparation(Spec):
         _check_table(table)
         if not len(table):
             raise ValueError("the table has no rows to learn from")
-        is_one = isinstance(categorical, str | int)
-        stated = find_columns(table, [categorical] if is_one else categorical)
+        names = [categorical] if isinstance(categorical, str | int) else categorical
+        stated = find_columns(table, names)
         with_labels, numeric = [], []
         for name, column in table.items():
             kind = "category" if name in stated else columns.kind_of(column)

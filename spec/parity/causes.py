@@ -45,7 +45,8 @@ def subtle(scene: Scene) -> Finding | None:
         return None
     noise = scene.rounding.noise(check.reference.noise, check.candidate.noise)
     stands_out = check.distance > VISIBLE * noise
-    if not stands_out and check.call.settings == scene.pairing.calls[check.call].settings:
+    partner = scene.pairing.calls[check.call]
+    if not stands_out and check.call.settings.get("eps") == partner.settings.get("eps"):
         return _narrow_type(scene)
     with np.errstate(all="ignore"):
         return _narrow_type(scene) or _best(scene, [*formulas.gelu(scene), *formulas.eps(scene)])

@@ -10,7 +10,7 @@ import numpy as np
 from spec.parity.distance import Layout, align, is_float, is_mask, resolution, rms
 from spec.parity.pairing import Pairing
 from spec.parity.report import Row, share
-from spec.parity.tolerances import ERROR_GROWTH, for_dtype
+from spec.parity.tolerances import CANCELLATION, ERROR_GROWTH, for_dtype
 from spec.parity.trace import Call, Recorded, Role, Trace
 
 
@@ -84,10 +84,24 @@ class Rounding:
     def check(
         self, call: Call, role: Role | Literal["weight"], name: str, a: Recorded, b: Recorded
     ) -> Check:
-        size = rms(a.value)
-        allowed = self.allowed(self.noise(a.noise, b.noise), size, a.value.size)
-        allowed *= is_float(a.value)
-        return Check(call, role, name, a, b, *align(a.value, b.value, allowed), allowed, size)
+        def judged(own: np.ndarray, theirs: np.ndarray) -> Check:
+            size = rms(own)
+            allowed = self.allowed(self.noise(a.noise, b.noise), size, own.size) * is_float(own)
+            return Check(call, role, name, a, b, *align(own, theirs, allowed), allowed, size)
+
+        whole = judged(a.value, b.value)
+        if whole.agrees and (bound := _fill_bound(a.value)) is not None:
+            return judged(*(np.where(r.value < bound, 0, r.value) for r in (a, b)))
+        return whole
+
+
+def _fill_bound(array: np.ndarray) -> float | None:
+    """What parts scores from a mask's fill, such as -1e9, beside which any error would vanish."""
+    if not is_float(array) or not array.size:
+        return None
+    bound = float(array.min()) / 2
+    is_fill = -math.inf < bound < -999 and rms(array[array >= bound]) < -bound * CANCELLATION
+    return bound if is_fill else None
 
 
 def _float_types(trace: Trace) -> set[np.dtype]:

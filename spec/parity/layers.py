@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 
-from spec.parity import causes
+from spec.parity import causes, latent
 from spec.parity.backward import BackwardPass
 from spec.parity.checks import Check, Rounding, forward_checks, output_names
 from spec.parity.distance import SAME
@@ -63,6 +63,12 @@ def _verdict(pairing: Pairing, rounding: Rounding) -> Report:
         if not check.agrees:
             finding = causes.diagnose(Scene(pairing, rounding, checks, index))
             return _divergence(pairing, checks, index, finding)
+    rows = tuple(check.row(True) for check in checks)
+    if found := next(latent.differences(pairing, rounding), None):
+        path, finding = found
+        where = repr(path) if path else "the model"
+        summary = f"Values and gradients agree in this call, but {where} will differ in others."
+        return Report(False, summary, rows, path, *finding)
     notes = [
         f"Rounding put a few elements on the other side of a kink at {_name(check.call)}. The "
         "gradients before it differ for that reason, and were given more room."
@@ -73,7 +79,7 @@ def _verdict(pairing: Pairing, rounding: Rounding) -> Report:
         f"{len(pairing.calls)} calls agree within {rounding.dtype} rounding. The output's error "
         f"is {max(check.error for check in outputs):.1e}."
     )
-    return Report(True, summary, tuple(check.row(True) for check in checks), notes=tuple(notes))
+    return Report(True, summary, rows, notes=(*notes, *latent.remarks(pairing)))
 
 
 def _with_effect(checks: list[Check]) -> list[Check]:

@@ -163,7 +163,7 @@ class _Search:
         return Finding(
             Cause.SETTING,
             f"From step {self.first} the candidate's updates are {listed}, ... times the "
-            "reference's, as with another learning rate schedule.",
+            "reference's, as with another learning rate schedule, or other clipping by norm.",
         )
 
 

@@ -12,7 +12,7 @@ from spec.parity.causes import weight_finding
 from spec.parity.checks import working_dtype
 from spec.parity.distance import is_float, resolution, rms
 from spec.parity.report import UNKNOWN, Cause, Finding, Report, Row
-from spec.parity.tolerances import CANCELLATION, ERROR_GROWTH, for_dtype, gap
+from spec.parity.tolerances import CANCELLATION, ERROR_GROWTH, USUAL_SIZE, for_dtype, gap
 
 
 def compare_histories(reference: History, candidate: History) -> Report:
@@ -44,10 +44,15 @@ def compare_histories(reference: History, candidate: History) -> Report:
 
 
 def _column(name: str, own: np.ndarray, theirs: np.ndarray, limit: float) -> list[Row]:
-    """A loss that has fallen to nothing keeps the rounding of the terms that it is made of."""
+    """A loss that has fallen to nothing keeps the rounding of the terms that it is made of.
+
+    After a huge start, which is a squared error, that rounding falls with the root of the loss.
+    """
     count = min(len(own), len(theirs))
     a, b = own[:count].astype(np.float64), theirs[:count].astype(np.float64)
-    scales = np.maximum.accumulate(np.where(np.isfinite(a), np.abs(a), 0))
+    sizes = np.where(np.isfinite(a), np.abs(a), 0)
+    peaks = np.maximum.accumulate(sizes)
+    scales = np.maximum(np.minimum(peaks, USUAL_SIZE), np.sqrt(sizes) * np.sqrt(peaks))
     with np.errstate(all="ignore"):
         errors = np.where(
             a == b, 0, np.nan_to_num(np.abs(a - b) / scales, nan=np.inf, posinf=np.inf)
@@ -108,8 +113,8 @@ def compare_checkpoints(reference: Checkpoint, candidate: Checkpoint) -> Report:
         for name in own | theirs
         if not name.endswith("num_batches_tracked") or (name in own and name in theirs)
     ]
-    floats = [[t for t in side.weights.values() if is_float(t)] for side in (reference, candidate)]
-    least = CANCELLATION * max(map(rms, floats[0]), default=0.0)
+    sizes = [rms(tensor) for tensor in reference.weights.values() if is_float(tensor)]
+    least = CANCELLATION * min(max(sizes, default=0.0), USUAL_SIZE)
     rows = [
         _row(name, own.get(name), theirs.get(name), least * (name in reference.weights))
         for name in names

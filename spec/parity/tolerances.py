@@ -34,6 +34,11 @@ CANCELLATION = 1e-3
 rounding, and is judged as if it were that large."""
 
 
+USUAL_SIZE = 10
+"""Weights, logits and most losses stay below this. A larger value, such as a mask's fill or the
+first loss on unscaled targets, must not set the scale at which other values are judged."""
+
+
 ERROR_GROWTH = 10
 """In a trace, how many times a tensor's measured rounding noise its error may be."""
 

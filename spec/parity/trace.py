@@ -37,8 +37,8 @@ class Call:
     Attributes:
         paths: The layer's dotted names. A shared layer has several, and the model's own is "".
         kind: The name of its class.
-        settings: Its `eps`, its `dropout` rate while that is on, and whether it normalizes by
-            `batch_statistics`, where it has such a thing.
+        settings: Its `eps`, its `dropout rate`, the same as `dropout` while that is on, whether
+            it normalizes by `batch_statistics`, and PyTorch's `momentum`, where it has them.
         parent: The index of the call that made this one.
         inputs: By argument name. Their gradients are those that flow through this call.
         outputs: By their place in the result, such as "0" or "logits". A lone array is "".

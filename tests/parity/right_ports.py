@@ -24,8 +24,8 @@ ACTIVATIONS = {
 NORMS = {
     "layer": (nn.LayerNorm, functools.partial(nnx.LayerNorm, epsilon=1e-5)),
     "rms": (functools.partial(nn.RMSNorm, eps=1e-6), nnx.RMSNorm),
-    "batch": (nn.BatchNorm1d, nnx.BatchNorm),
-    "batch 2d": (nn.BatchNorm2d, nnx.BatchNorm),
+    "batch": (nn.BatchNorm1d, functools.partial(nnx.BatchNorm, momentum=0.9)),
+    "batch 2d": (nn.BatchNorm2d, functools.partial(nnx.BatchNorm, momentum=0.9)),
 }
 
 

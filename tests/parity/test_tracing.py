@@ -144,3 +144,11 @@ def test_a_model_of_the_other_framework_is_refused():
         torch_ref.trace(port, X)
     with pytest.raises(TypeError, match=r"must be an nnx\.Module"):
         jax_impl.trace(reference, jnp.asarray(X))
+
+
+def test_a_compiled_model_is_traced_layer_by_layer():
+    model, x = nn.Sequential(nn.Linear(16, 16), nn.Tanh()), floats(3, 16)
+    expected = torch_ref.trace(model, x)
+    model.compile(backend="eager")
+    report = spec.compare(expected, torch_ref.trace(model, x))
+    assert (report.ok, report.only_in_reference) == (True, ())

@@ -70,6 +70,13 @@ def test_a_parameter_that_only_one_side_decays_is_named():
     assert reference.get_parameter(report.first_divergence).ndim == 1
 
 
+def test_a_scheduler_is_not_passed_over():
+    optimizer = torch.optim.SGD([torch.nn.Parameter(torch.ones(2))], lr=0.1)
+    torch.optim.lr_scheduler.StepLR(optimizer, 5)
+    with pytest.raises(ValueError, match="has a scheduler"):
+        torch_ref.trace_optimizer(optimizer)
+
+
 def test_optimizer_traces_of_different_lengths_are_refused():
     with pytest.raises(ValueError, match="same `steps`"):
         report_on(spec.Adam(), optax.adam(1e-3), steps=3)
@@ -104,6 +111,17 @@ def test_two_runs_agree_until_their_recipes_part():
 def test_these_histories_are_never_ok(own, theirs, step):
     report = spec.compare(*(spec.History(np.float32(losses)) for losses in (own, theirs)))
     assert (report.ok, report.step) == (False, step)
+
+
+def test_a_huge_first_loss_excuses_no_later_one():
+    histories = (spec.History(np.float32([1e6, last])) for last in (1, 2))
+    assert spec.compare(*histories).step == 2
+
+
+def test_a_huge_buffer_excuses_no_weight():
+    mask = np.full(3, -1e9, np.float32)
+    sides = (spec.Checkpoint({"mask": mask, "gain": np.float32([gain])}) for gain in (1, 2))
+    assert spec.compare(*sides).first_divergence == "gain"
 
 
 def test_validation_is_compared_too():
