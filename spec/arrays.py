@@ -39,6 +39,10 @@ class Inputs(NamedTuple):
             {name: function(array) for name, array in self.kwargs.items()},
         )
 
+    def probe(self) -> "Inputs":
+        """Rows that show an output's shape: two, because a model may squeeze a lone one away."""
+        return self.map(lambda array: array[[0, 0]])
+
     def bind(self, *names: str, required: int = 1) -> dict[str, Any]:
         """The arrays by name, for a model called with `names`, of which the first are required."""
         bound = dict(zip(names, self.args, strict=False)) | self.kwargs

@@ -80,7 +80,7 @@ class TorchEngine(Engine):
         self._step = 0
 
     def row_shape(self, inputs: Inputs) -> Shape:
-        row = _outputs(self.model, inputs.map(lambda array: array[:1])).shape[1:]
+        row = _outputs(self.model, inputs.probe()).shape[1:]
         return shape_for_loss(row, self.config, self.loss)
 
     def run(self, steps: Steps) -> Float[np.ndarray, " steps"]:
@@ -97,7 +97,7 @@ class TorchEngine(Engine):
                     # The CPU's generator reads only 32 bits. An odd factor keeps seeds far apart.
                     generator.manual_seed((self.recipe.seed * 0x9E3779B1 + self._step) % 2**32)
                 batches = [
-                    (inputs.map(self._tensor), self._tensor(targets))
+                    (_as_tensors(self.model, inputs, self._device), self._tensor(targets))
                     for inputs, targets in steps.batches(index)
                 ]
                 values[index] = self._take_step(batches)
@@ -154,7 +154,7 @@ class TorchEngine(Engine):
         restore(checkpoint, self.model, optimizer, scaler=self._scaler)
 
     def _tensor(self, array: Rows) -> Shaped[Tensor, "rows ..."]:
-        return _to_tensor(array, self._device)
+        return _to_tensor(array, self._device, long=True)
 
 
 def _outputs(
@@ -163,15 +163,21 @@ def _outputs(
     device = next((parameter.device for parameter in model.parameters()), torch.device("cpu"))
 
     def run(batch: Inputs) -> Rows:
-        return to_numpy(forward(model, batch.map(lambda array: _to_tensor(array, device))))
+        return to_numpy(forward(model, _as_tensors(model, batch, device)))
 
     with _mode(model, training=False), torch.no_grad():
         return in_batches(run, inputs, batch_size, progress)
 
 
-def _to_tensor(array: Rows, device: torch.device) -> Shaped[Tensor, "rows ..."]:
-    # A copy, because a module may work in place. Layers and losses want their integers long.
-    return from_numpy(np.array(array, np.int64 if array.dtype.kind in "iu" else None)).to(device)
+def _as_tensors(model: nn.Module, inputs: Inputs, device: torch.device) -> Inputs:
+    """A user's own module gets integers as they came, since its arithmetic depends on the type."""
+    return inputs.map(lambda array: _to_tensor(array, device, long=config_of(model) is not None))
+
+
+def _to_tensor(array: Rows, device: torch.device, *, long: bool) -> Shaped[Tensor, "rows ..."]:
+    """A copy, because a module may work in place. Our layers and losses want `long` integers."""
+    dtype = np.int64 if long and array.dtype.kind in "iu" else None
+    return from_numpy(np.array(array, dtype)).to(device)
 
 
 def _dtype(model: nn.Module) -> np.dtype:

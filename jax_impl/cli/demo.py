@@ -104,12 +104,11 @@ def _splits(source: str | None) -> tuple[Data, Data]:
         images, y = load_digits(return_X_y=True)
         x = images / 16
     else:
+        from jax_impl.data.sources import NoSuchSplitError
+
         x, y = jax_impl.data.load(source)
-        try:
+        with contextlib.suppress(NoSuchSplitError):
             return (x, y), jax_impl.data.load(source, "test")
-        except ValueError as error:
-            if "has no split" not in str(error):
-                raise
     if len(y) < 2:
         raise ValueError(f"{source} has one row, but the demo needs rows to train on and to test")
     held_out = np.random.default_rng(0).permutation(len(y)) < math.ceil(len(y) / 5)

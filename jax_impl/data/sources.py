@@ -20,6 +20,10 @@ _HUB_SECONDS = 5
 _NOT_SPACE = re.compile(r"\S")
 
 
+class NoSuchSplitError(ValueError):
+    """The source is there, but without the split that was asked for."""
+
+
 def load_table(
     source: PathLike,
     split: str = "train",
@@ -57,7 +61,9 @@ def open_split(
         builder = datasets.load_dataset_builder(str(path) if path.is_dir() else _hub_id(source))
         kind, files = builder.name if path.is_dir() else "hub", builder.config.data_files
     if split not in files:
-        raise ValueError(f"{source} has no split {split!r}; it has {', '.join(map(str, files))}")
+        raise NoSuchSplitError(
+            f"{source} has no split {split!r}; it has {', '.join(map(str, files))}"
+        )
     if kind in ("csv", "json"):
         tables = [_read_text(file, kind, decimal, dayfirst) for file in files[split]]
         if len({frozenset(table.columns) for table in tables}) > 1:

@@ -43,6 +43,11 @@ class JaxEngine(Engine):
         mesh: Mesh | None,
     ) -> None:
         super().__init__(model, recipe, loss, optimizer, weight_dtype(model))
+        if not isinstance(optimizer, optax.GradientTransformation | nnx.Optimizer | None):
+            raise TypeError(
+                "optimizer= must be an Optax transformation or an nnx.Optimizer, "
+                f"not {type(optimizer).__module__}.{type(optimizer).__name__}"
+            )
         self._placement = Placement.over(mesh)
         self.leads = self._placement.leads
         self._feed = self._plan_feed()

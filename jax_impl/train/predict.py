@@ -94,8 +94,7 @@ def at_tokens(
 
 def row_shape(model: nnx.Module, inputs: Inputs) -> Shape:
     """The shape of one row of the output."""
-    one_row = inputs.map(lambda array: array[:1])
-    return _evaluate.eval_shape(Placement(None), model, one_row).shape[1:]
+    return _evaluate.eval_shape(Placement(None), model, inputs.probe()).shape[1:]
 
 
 def weight_dtype(model: nnx.Module) -> np.dtype:

@@ -44,7 +44,7 @@ class Program:
     The seed, learning rates and weight decays are arguments instead: see `split_rates`.
     """
 
-    graph: nnx.GraphDef
+    graph: nnx.GraphDef = dataclasses.field(hash=False)  # a module may hold a list
     namings: tuple[tuple[str, Naming], ...]
     trained: frozenset[tuple[Any, ...]]
     loss: spec.Loss | LossFunction
