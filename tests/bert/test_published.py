@@ -1,5 +1,6 @@
 """Published checkpoints on real sentences, against transformers and sentence-transformers."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,7 +14,7 @@ import jax_impl
 import spec
 from jax_impl.text import TextEncoder, Tokenizer
 from spec.parity.tolerances import Tolerance
-from tests.support.agreement import assert_agree, assert_identical, by_name
+from tests.support.agreement import assert_agree, assert_identical, assert_stable
 
 pytestmark = pytest.mark.slow
 
@@ -43,14 +44,6 @@ def fine_tuning(steps, **settings):
     )
 
 
-def assert_close(expected, found):
-    """No number is further off than the float32 tolerance, however large the others are."""
-    expected, found = by_name(expected)["value"], np.asarray(found)
-    assert expected.shape == found.shape
-    print(f"largest difference: {np.abs(expected - found).max():.1e}")
-    assert np.abs(expected - found).max() <= Tolerance.FLOAT32
-
-
 @pytest.mark.parametrize(
     ("name", "kind"),
     [
@@ -70,14 +63,26 @@ def test_outputs_are_those_of_transformers(name, kind, stsb):
     assert_identical(dict(tensors), tokens)
     theirs = getattr(transformers, kind).from_pretrained(name).requires_grad_(False)
     single, double = theirs(**tensors), theirs.double()(**tensors)
-    model = jax_impl.from_pretrained(name, "none" if kind == "BertModel" else None)
-    called = nnx.jit(lambda model, tokens: model(**tokens))(model, tokens)
-    found = [(field, getattr(called, field)) for field in single]
-    for field, ours in [*found, (found[0][0], jax_impl.predict(model, tokens))]:
-        counted = tokens["attention_mask"] != 0 if ours.ndim == 3 else slice(None)
-        assert_agree(single[field][counted], ours[counted], Tolerance.FLOAT32)
-        # In float32, transformers' own logits for bert-base are up to 9e-5 from these.
-        assert_close(double[field][counted], ours[counted])
+    head = "none" if kind == "BertModel" else None
+
+    def results(dtype):
+        model = jax_impl.from_pretrained(name, head, dtype=dtype)
+        called = nnx.jit(lambda model, tokens: model(**tokens))(model, tokens)
+        found = [(field, np.asarray(getattr(called, field))) for field in single]
+        for field, ours in [*found, (found[0][0], jax_impl.predict(model, tokens))]:
+            counted = tokens["attention_mask"] != 0 if ours.ndim == 3 else slice(None)
+            yield single[field][counted], double[field][counted], ours[counted]
+
+    # bert-base magnifies the rounding at the odd token some fifty times, in both frameworks, so
+    # float32 is judged against the outputs' scale, and float64 shows that rounding is all it is.
+    for theirs32, truth, ours in results("float32"):
+        assert_agree(theirs32, ours, Tolerance.FLOAT32)
+        assert_stable(truth, theirs32, ours)
+        worst = np.abs(theirs32.numpy() - ours).max(-1)
+        print(f"{np.sort(worst)[-3:]}, median {np.median(worst):.1e}")
+    with jax.enable_x64():
+        for _, truth, ours in results("float64"):
+            assert_agree(truth, ours)
 
 
 @pytest.mark.parametrize("name", [MINILM, MULTILINGUAL])
@@ -117,7 +122,7 @@ def test_fifty_steps_of_fine_tuning_follow_transformers(data_dir, tmp_path):
         schedule.step()
         optimizer.zero_grad()
         losses.append(loss.item())
-    assert_close(losses, history.losses)
+    assert np.abs(losses - history.losses).max() <= Tolerance.FLOAT32
 
 
 def test_fine_tuning_with_dropout_reaches_85_percent(data_dir):

@@ -165,8 +165,21 @@ def test_vectors_are_those_of_sentence_transformers(folder, pooling, more):
         prompts = {"prompts": {"query": "da "}, "default_prompt_name": "query"}
         write(folder / "config_sentence_transformers.json", prompts)
     expected = SentenceTransformer(str(folder), device="cpu").encode(SENTENCES)
-    found = TextEncoder.from_pretrained(folder).encode(SENTENCES)
-    assert_agree(expected, found, Tolerance.FLOAT32)
+    encoder = TextEncoder.from_pretrained(folder)
+    assert_agree(expected, encoder.encode(SENTENCES), Tolerance.FLOAT32)
+    saved = str(folder / "saved")
+    encoder.save_pretrained(saved)
+    for loaded in (TextEncoder.from_pretrained(saved), SentenceTransformer(saved, device="cpu")):
+        assert_agree(expected, loaded.encode(SENTENCES), Tolerance.FLOAT32)
+
+
+def test_a_saved_tokenizer_keeps_its_case_and_its_special_tokens(folder):
+    write(folder / "tokenizer_config.json", {"do_lower_case": False})
+    Tokenizer.from_pretrained(folder).save_pretrained(folder / "saved")
+    for kind in (transformers.AutoTokenizer, transformers.BertTokenizer):
+        before, after = kind.from_pretrained(folder), kind.from_pretrained(folder / "saved")
+        assert after.tokenize("The café") == before.tokenize("The café") == ["The", "café"]
+        assert after.special_tokens_map == before.special_tokens_map
 
 
 def test_a_vector_does_not_depend_on_the_other_texts(plain):
