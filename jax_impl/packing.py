@@ -37,6 +37,7 @@ _FEW_PARTS = 6
 _WIDE_COST = 1.07
 _SLOTS_UNPACKED = 1024
 _TOKEN_BY_TOKEN = (Dropout, Embedding, LayerNorm, Linear, nnx.List)
+_BERTS_OWN = ("jax_impl.models.bert", "jax_impl.models.attention")
 
 
 class Shape(NamedTuple):
@@ -76,7 +77,7 @@ def can_pack(structure: jax.tree_util.PyTreeDef) -> bool:
     """
     model = jax.tree.unflatten(structure, [0] * structure.num_leaves)
     return hasattr(model, "packed") and all(
-        type(module) in _TOKEN_BY_TOKEN or type(module).__module__.startswith("jax_impl.models.")
+        type(module) in _TOKEN_BY_TOKEN or type(module).__module__.startswith(_BERTS_OWN)
         for _, module in nnx.iter_modules(model)
     )
 

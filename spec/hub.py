@@ -5,22 +5,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import safetensors
-from huggingface_hub.utils.tqdm import tqdm
 
-from spec.storage import PathLike, Tensors, replacing
+from spec.storage import PathLike, Tensors, replacing, write_tensors
 
 _SETTINGS = ["*.json", "vocab.txt"]
 _WEIGHTS = "model.safetensors"
 _INDEX = f"{_WEIGHTS}.index.json"
-
-
-class _LateBar(tqdm):
-    """Shows nothing for files that are in the cache."""
-
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options | {"delay": 2})
 
 
 def locate(name_or_folder: PathLike, revision: str | None = None, *, weights: bool = False) -> Path:
@@ -32,10 +23,22 @@ def locate(name_or_folder: PathLike, revision: str | None = None, *, weights: bo
     ):
         raise FileNotFoundError(f"{name_or_folder} is neither a folder nor the name of a model")
     patterns = [*_SETTINGS, _WEIGHTS, "model-*.safetensors"] if weights else _SETTINGS
+    return _download(name_or_folder, revision, patterns)
+
+
+def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
+    # In a notebook without widgets, importing the hub's progress bar prints a warning.
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class LateBar(tqdm):
+        """Shows nothing for files that are in the cache."""
+
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options | {"delay": 2})
+
     return Path(
-        huggingface_hub.snapshot_download(
-            name_or_folder, revision=revision, allow_patterns=patterns, tqdm_class=_LateBar
-        )
+        snapshot_download(name, revision=revision, allow_patterns=patterns, tqdm_class=LateBar)
     )
 
 
@@ -50,8 +53,13 @@ def read_json(path: Path, default: Any = None) -> Any:
 
 
 def write_json(path: Path, content: Any) -> None:
-    with replacing(path) as draft:
+    """A link at `path` is replaced, not followed: a downloaded repository's lead into the cache."""
+    with replacing(path, follow_link=False) as draft:
         draft.write_text(json.dumps(content, indent=2) + "\n")
+
+
+def write_weights(folder: Path, tensors: Tensors) -> None:
+    write_tensors(folder / _WEIGHTS, tensors, {"format": "pt"}, follow_link=False)
 
 
 def read_tensors(folder: Path) -> Tensors:

@@ -9,6 +9,7 @@ import numpy as np
 
 from spec import hub
 from spec.checkpoint import Checkpoint
+from spec.messages import suggestion
 from spec.models.bert import Bert
 from spec.models.bert_heads import (
     Classification,
@@ -18,7 +19,7 @@ from spec.models.bert_heads import (
     TokenClassification,
 )
 from spec.parameters import initial_weights
-from spec.storage import PathLike, Tensors, write_tensors
+from spec.storage import PathLike, Tensors
 
 HeadChoice = Head | Literal["none"] | None
 
@@ -64,6 +65,10 @@ def read(
     """A checkpoint's description and its weights, under the names of the model described."""
     if not (isinstance(head, Head | None) or head == "none"):
         raise TypeError(f"head must be such as spec.SequenceClassification(), not {head!r}")
+    for key in changes.keys() - Bert.model_fields.keys():
+        of_a_head = key in (*SequenceClassification.model_fields, "id2label", "label2id")
+        advice = "; give it to head=" if of_a_head else suggestion(key, Bert.model_fields)
+        raise ValueError(f"spec.Bert has no setting {key!r}{advice}")
     # The settings come first, so that a refusal needs no download of weights.
     settings = hub.read_json(hub.locate(name_or_folder, revision) / "config.json")
     config = _described(name_or_folder, settings).replace(**changes)
@@ -89,6 +94,9 @@ def write(folder: PathLike, checkpoint: Checkpoint, positions: np.ndarray) -> No
     """Writes a BERT. transformers has no sinusoids, so the `positions` go in as a learned table."""
     config = checkpoint.model
     assert isinstance(config, Bert)
+    tied = _TIED if config.tie_word_embeddings else ()
+    tensors = {name: tensor for name, tensor in checkpoint.weights.items() if name not in tied}
+    _check_unchanged(config, tensors)
     settings = {name: value for name, value in config if name not in _OURS_ONLY} | {
         "architectures": [_name_in(_ARCHITECTURES, config.head and type(config.head))],
         "model_type": "bert",
@@ -100,11 +108,24 @@ def write(folder: PathLike, checkpoint: Checkpoint, positions: np.ndarray) -> No
         labels = config.head.labels or _unnamed(config.head.num_labels)
         settings["id2label"] = dict(enumerate(labels))
         settings["label2id"] = {label: index for index, label in enumerate(labels)}
-    tied = _TIED if config.tie_word_embeddings else ()
-    tensors = {name: tensor for name, tensor in checkpoint.weights.items() if name not in tied}
+    if isinstance(head := config.head, SequenceClassification):
+        settings["problem_type"] = head.problem_type
+        if head.cross_encoder_activation:
+            settings["sentence_transformers"] = {"activation_fn": head.cross_encoder_activation}
     tensors[f"{'bert.' if config.head else ''}embeddings.position_embeddings.weight"] = positions
-    write_tensors(Path(folder).expanduser() / "model.safetensors", tensors, {"format": "pt"})
-    hub.write_json(Path(folder).expanduser() / "config.json", settings)
+    hub.write_weights(Path(folder), tensors)
+    hub.write_json(Path(folder) / "config.json", settings)
+
+
+def _check_unchanged(config: Bert, tensors: Tensors) -> None:
+    """transformers would fill what is missing at random."""
+    described = {(name, parameter.shape) for name, parameter in config.parameters().items()}
+    held = {(name, tensor.shape) for name, tensor in tensors.items() if name != _TIED[1]}
+    if odd := described ^ held:
+        raise ValueError(
+            f"the model no longer matches its config, as at {min(odd)[0]!r}, so transformers "
+            "could not load it; nothing was written. Save a snapshot instead"
+        )
 
 
 def bert_config(model: Any) -> Bert:
@@ -159,7 +180,14 @@ def _own_head(source: PathLike, settings: Mapping[str, Any], tensors: Tensors) -
     names = {int(index): name for index, name in (settings.get("id2label") or {}).items()}
     labels = tuple(str(names[index]) for index in sorted(names))
     count = len(labels) or settings.get("num_labels", 2)
-    return kind(num_labels=count, labels=None if labels in ((), _unnamed(count)) else labels)
+    head = kind(num_labels=count, labels=None if labels in ((), _unnamed(count)) else labels)
+    if not isinstance(head, SequenceClassification):
+        return head
+    activation = (settings.get("sentence_transformers") or {}).get("activation_fn")
+    return head.replace(
+        problem_type=settings.get("problem_type"),
+        cross_encoder_activation=activation or settings.get("sbert_ce_default_activation_function"),
+    )
 
 
 def _head_weights(config: Bert, tensors: Tensors) -> Tensors:

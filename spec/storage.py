@@ -29,9 +29,9 @@ def file_path(path: PathLike) -> Path:
 
 
 @contextlib.contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
+def replacing(path: PathLike, *, follow_link: bool = True) -> Iterator[Path]:
     """Gives a path to write to. The file takes the place of `path` only once it is whole."""
-    target = file_path(path).resolve()
+    target = file_path(path).resolve() if follow_link else file_path(path)
     if target.exists() and not target.is_file():
         raise OSError(f"{path} is a device or a pipe; give the path of a file")
     # A fixed name, so that the next write clears what a killed one left.
@@ -54,12 +54,16 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
 
 def write_tensors(
-    path: PathLike, tensors: Mapping[str, np.ndarray], metadata: dict[str, str]
+    path: PathLike,
+    tensors: Mapping[str, np.ndarray],
+    metadata: dict[str, str],
+    *,
+    follow_link: bool = True,
 ) -> None:
     """Writes a safetensors file atomically."""
     # safetensors copies an array's memory as it lies, which would scramble a transposed view.
     contiguous = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
-    with replacing(path) as draft:
+    with replacing(path, follow_link=follow_link) as draft:
         try:
             safetensors.numpy.save_file(contiguous, draft, metadata)
         except safetensors.SafetensorError as error:

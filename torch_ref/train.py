@@ -77,6 +77,7 @@ class TorchEngine(Engine):
         self._device = next(model.parameters()).device
         scaling = recipe.loss_scaling
         self._scaler = GradScaler(self._device.type, **dict(scaling or {}), enabled=bool(scaling))
+        self._stateful: list[Any] = [model, optimizer, self._scaler]
         self._step = 0
 
     def row_shape(self, inputs: Inputs) -> Shape:
@@ -131,12 +132,10 @@ class TorchEngine(Engine):
         return outputs, total, losses.divisor(self._loss, target, output.ndim)
 
     def mark(self) -> Any:
-        return copy.deepcopy(
-            [part.state_dict() for part in (self.model, self._optimizer, self._scaler)]
-        )
+        return copy.deepcopy([part.state_dict() for part in self._stateful])
 
     def rewind(self, mark: Any) -> None:
-        for part, state in zip((self.model, self._optimizer, self._scaler), mark, strict=True):
+        for part, state in zip(self._stateful, mark, strict=True):
             part.load_state_dict(copy.deepcopy(state))
 
     def snapshot(self, *, optimizer: bool) -> spec.Checkpoint:

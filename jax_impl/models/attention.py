@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Shaped
 
 from jax_impl.layers import Dropout, Linear
 from jax_impl.precision import full_precision
-from spec.models.attention import Attended, AttentionSettings, check_mask
+from spec.models.attention import Attended, AttentionSettings, check_bias, check_mask
 
 States = Float[Array, "batch tokens hidden"]
 Mask = Shaped[Array, "batch *queries keys"]
@@ -74,6 +74,7 @@ def attention_weights(
         scores = query @ key.swapaxes(-1, -2)
     scores = scores.astype(jnp.promote_types(scores.dtype, jnp.float32)) * query.shape[-1] ** -0.5
     if bias is not None:
+        check_bias(is_bool=bias.dtype == bool)
         scores += jnp.broadcast_to(bias, scores.shape).astype(scores.dtype)
     if visible is not None:
         scores = jnp.where(visible, scores, -jnp.inf)

@@ -1,6 +1,9 @@
 """BERT, with or without a head."""
 
+from typing import Any
+
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax import Array
 from jax.typing import DTypeLike
@@ -12,6 +15,8 @@ from jax_impl.models.attention import Mask, States
 from jax_impl.models.bert_embeddings import Embeddings, Ids
 from jax_impl.models.bert_heads import Logits, MaskedLM, Pooler
 from jax_impl.models.bert_layer import BertLayer, Hidden
+from jax_impl.precision import is_traced
+from spec.models.attention import read_mask
 from spec.models.bert import BertOutput
 from spec.models.bert_heads import Classification
 
@@ -50,6 +55,11 @@ class Encoder(nnx.Module):
             hidden_states=tuple(states) if output_hidden_states else None,
             attentions=tuple(attentions) if output_attentions else None,
         )
+
+
+def _as_array(values: Any) -> Any:
+    """transformers' tokenizers give lists, or PyTorch's tensors."""
+    return values if isinstance(values, Array | None) else np.asarray(values)
 
 
 @nnx.jit
@@ -99,7 +109,12 @@ class Bert(nnx.Module):
             output = self.bert(input_ids, attention_mask, token_type_ids, **extras)
             x = output.last_hidden_state if self.config.per_token else output.pooler_output
             return output._replace(logits=self._head(x))
+        input_ids, attention_mask, token_type_ids = map(
+            _as_array, (input_ids, attention_mask, token_type_ids)
+        )
         self.config.check_call(input_ids, attention_mask, token_type_ids)
+        if attention_mask is not None and not is_traced(attention_mask):
+            read_mask(np.asarray(attention_mask))
         mask = None if attention_mask is None else attention_mask != 0
         output = self.encoder(self.embeddings(input_ids, token_type_ids), mask, **extras)
         if self.pooler is None:

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from jax_impl.models.bert import Bert
 from jax_impl.precision import require_dtype
-from jax_impl.pretrained import from_pretrained
+from jax_impl.pretrained import from_pretrained, save_pretrained
 from jax_impl.text.tokenizer import Texts, Tokenizer, as_texts, in_slices, warn_of_cuts
 from jax_impl.train.predict import at_tokens
 from spec import hub
@@ -78,6 +78,34 @@ class TextEncoder:
             own = [tokenizer.backend.normalizer] if tokenizer.backend.normalizer else []
             tokenizer.backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *own])
         return cls(model, tokenizer, **options)
+
+    def save_pretrained(self, folder: PathLike) -> None:
+        """Writes a folder that `from_pretrained` and sentence-transformers load."""
+        save_pretrained(self.model, folder)
+        self.tokenizer.save_pretrained(folder)
+        kinds = ["Transformer", "Pooling", *["Normalize"] * self.normalize]
+        files = {
+            "modules.json": [
+                {
+                    "idx": index,
+                    "name": str(index),
+                    "path": f"{index}_{kind}" if index else "",
+                    "type": f"sentence_transformers.models.{kind}",
+                }
+                for index, kind in enumerate(kinds)
+            ],
+            "1_Pooling/config.json": {
+                "word_embedding_dimension": self.model.config.hidden_size,
+                "pooling_mode": self.pooling if self.pooling[1:] else self.pooling[0],
+            },
+            "sentence_bert_config.json": {"max_seq_length": self.tokenizer.max_length},
+            "config_sentence_transformers.json": {
+                "prompts": {"default": self.prompt} if self.prompt else {},
+                "default_prompt_name": "default" if self.prompt else None,
+            },
+        }
+        for name, content in files.items():
+            hub.write_json(Path(folder) / name, content)
 
     def encode(self, texts: Texts, *, progress: bool = True) -> Float[np.ndarray, "*texts size"]:
         """A row for each text, or one vector for one string. A repeated text is run once.

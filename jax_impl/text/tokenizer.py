@@ -1,5 +1,6 @@
 """Texts as padded rows of ids, by a repository's own rules."""
 
+import json
 import reprlib
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
@@ -14,7 +15,7 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from spec import hub
 from spec.arrays import check_indices
-from spec.storage import PathLike, replacing
+from spec.storage import PathLike
 
 Texts = str | Iterable[str]
 Side = Literal["right", "left"]
@@ -43,6 +44,7 @@ class Tokenizer:
     Attributes:
         backend: The `tokenizers.Tokenizer` that does the work.
         max_length: The most tokens a text may have, the special ones included.
+        special_tokens: The token for each of "pad", "unk", "cls", "sep" and "mask".
     """
 
     def __init__(
@@ -50,15 +52,17 @@ class Tokenizer:
         backend: tokenizers.Tokenizer,
         max_length: int = 512,
         *,
-        pad_token: str = "[PAD]",
-        mask_token: str = "[MASK]",
+        special_tokens: Mapping[str, str] | None = None,
         padding_side: Side = "right",
         truncation_side: Side = "right",
     ) -> None:
         self.backend = tokenizers.Tokenizer.from_str(backend.to_str())
         self.backend.no_padding()
         self.max_length = max_length
-        self.pad_token, self.mask_token = pad_token, mask_token
+        self.special_tokens = {
+            role: _content((special_tokens or {}).get(role), role) for role in _SPECIAL
+        }
+        self.pad_token, self.mask_token = self.special_tokens["pad"], self.special_tokens["mask"]
         self.padding_side, self.truncation_side = padding_side, truncation_side
 
     @classmethod
@@ -77,27 +81,28 @@ class Tokenizer:
         return cls(
             backend,
             int(min(positions, settings.get("model_max_length") or positions)),
-            pad_token=special["pad"],
-            mask_token=special["mask"],
+            special_tokens=special,
             padding_side=settings.get("padding_side", "right"),
             truncation_side=settings.get("truncation_side", "right"),
         )
 
     def save_pretrained(self, folder: PathLike) -> None:
         """Writes `tokenizer.json` and `tokenizer_config.json`, which transformers loads."""
-        settings = {
+        settings: dict[str, Any] = {
             "tokenizer_class": "PreTrainedTokenizerFast",
             "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
             "model_max_length": self.max_length,
-            "pad_token": self.pad_token,
-            "mask_token": self.mask_token,
             "padding_side": self.padding_side,
             "truncation_side": self.truncation_side,
         }
+        for role, token in self.special_tokens.items():
+            if self.backend.token_to_id(token) is not None:
+                settings[f"{role}_token"] = token
+        if isinstance(normalizer := self.backend.normalizer, normalizers.BertNormalizer):
+            settings |= {key: getattr(normalizer, own) for key, own in _NORMALIZER_SETTINGS.items()}
         self.backend.no_truncation()
-        with replacing(Path(folder).expanduser() / "tokenizer.json") as draft:
-            self.backend.save(str(draft))
-        hub.write_json(Path(folder).expanduser() / "tokenizer_config.json", settings)
+        hub.write_json(Path(folder) / "tokenizer.json", json.loads(self.backend.to_str()))
+        hub.write_json(Path(folder) / "tokenizer_config.json", settings)
 
     def __call__(
         self,
@@ -181,7 +186,12 @@ def as_texts(texts: Texts, name: str = "texts") -> list[str]:
     listed = list(texts)
     for index, text in enumerate(listed):
         if not isinstance(text, str):
-            raise TypeError(f"{name}[{index}] is {reprlib.repr(text)}, not a string")
+            advice = (
+                "; a tokenizer takes second texts as pairs="
+                if isinstance(text, tuple | list)
+                else ""
+            )
+            raise TypeError(f"{name}[{index}] is {reprlib.repr(text)}, not a string{advice}")
         try:
             text.encode()
         except UnicodeEncodeError as error:

@@ -54,6 +54,7 @@ class AttentionSettings(Model):
             arrays["attention_mask"] = read_mask(arrays["attention_mask"])
             check_mask(arrays["attention_mask"].shape, states.shape, is_float=False)
         if "bias" in arrays:
+            check_bias(is_bool=arrays["bias"].dtype == bool)
             bias = arrays["bias"] = arrays["bias"].astype(dtype, copy=False)
             if bias.ndim != 4:
                 raise ValueError(f"bias has shape {bias.shape}, not (rows, heads, queries, keys)")
@@ -83,6 +84,12 @@ def read_mask(mask: Rows) -> Bool[np.ndarray, "rows ..."]:
         rule = "it must be 1 for a real token and 0 for padding"
         refuse("attention_mask", mask, (mask != 0) & (mask != 1), rule)
     return mask.astype(bool, copy=False)
+
+
+def check_bias(*, is_bool: bool) -> None:
+    """Refuses booleans, which PyTorch's fused attention would read as a mask."""
+    if is_bool:
+        raise ValueError("bias is added to the scores; pass booleans as attention_mask")
 
 
 def check_mask(mask: Shape, states: Shape, *, is_float: bool) -> None:

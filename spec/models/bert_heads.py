@@ -1,6 +1,7 @@
 """What a BERT computes from its hidden states."""
 
-from typing import Self
+from collections.abc import Sized
+from typing import Any, Literal, Self
 
 import pydantic
 
@@ -21,6 +22,13 @@ class Classification(Head):
     num_labels: pydantic.PositiveInt = 2
     labels: tuple[str, ...] | None = None
 
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _count_labels(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and isinstance(fields.get("labels"), Sized):
+            return {"num_labels": len(fields["labels"])} | fields
+        return fields
+
     @pydantic.model_validator(mode="after")
     def _check_labels(self) -> Self:
         if self.labels is not None and len(self.labels) != self.num_labels:
@@ -29,7 +37,16 @@ class Classification(Head):
 
 
 class SequenceClassification(Classification):
-    """Logits for each row, from the pooler. With `spec.MSE` as the loss, it is a regression."""
+    """Logits for each row, from the pooler. With `spec.MSE` as the loss, it is a regression.
+
+    The other two fields are only saved with the model. They tell transformers' pipelines and
+    sentence-transformers' `CrossEncoder` how to turn the logits into scores.
+    """
+
+    problem_type: (
+        Literal["regression", "single_label_classification", "multi_label_classification"] | None
+    ) = None
+    cross_encoder_activation: str | None = None
 
 
 class TokenClassification(Classification):

@@ -29,7 +29,7 @@ class MLP(Model):
     bias_init: Initializer | None = None
 
     def parameters(self) -> dict[str, Parameter]:
-        parameters = {}
+        parameters: dict[str, Parameter] = {}
         for index, (fan_in, fan_out) in enumerate(itertools.pairwise(self.sizes)):
             parameters |= linear(
                 f"layers.{index}",

@@ -78,8 +78,6 @@ def test_outputs_are_those_of_transformers(name, kind, stsb):
     for theirs32, truth, ours in results("float32"):
         assert_agree(theirs32, ours, Tolerance.FLOAT32)
         assert_stable(truth, theirs32, ours)
-        worst = np.abs(theirs32.numpy() - ours).max(-1)
-        print(f"{np.sort(worst)[-3:]}, median {np.median(worst):.1e}")
     with jax.enable_x64():
         for _, truth, ours in results("float64"):
             assert_agree(truth, ours)
@@ -130,5 +128,4 @@ def test_fine_tuning_with_dropout_reaches_85_percent(data_dir):
     jax_impl.fit(model, fine_tuning(217), sst2(data_dir, "train"))
     tokens, labels = sst2(data_dir, "test")
     accuracy = spec.metrics.accuracy(jax_impl.predict(model, tokens), labels)
-    print(f"test accuracy: {accuracy:.4f}")
     assert accuracy >= 0.85

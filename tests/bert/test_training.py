@@ -94,6 +94,7 @@ class TestOtherJobs:
         check(CLASSIFIER, recipe, (TEXTS, LABELS))
 
 
+@pytest.mark.slow
 def test_a_resumed_run_with_dropout_ends_bit_for_bit_the_same(tmp_path):
     run, data = (jax_impl, NOISY, RECIPE), (TEXTS, LABELS)
     options = {"dtype": "float32", "checkpoint": tmp_path / "run.safetensors"}

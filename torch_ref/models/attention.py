@@ -4,7 +4,7 @@ import torch
 from jaxtyping import Bool, Float, Shaped
 from torch import Tensor, nn
 
-from spec.models.attention import Attended, AttentionSettings, check_mask
+from spec.models.attention import Attended, AttentionSettings, check_bias, check_mask
 
 States = Float[Tensor, "batch tokens hidden"]
 Mask = Shaped[Tensor, "batch *queries keys"]
@@ -53,6 +53,7 @@ def attention_weights(
     scores = query @ key.transpose(-1, -2)
     scores = scores.to(torch.promote_types(scores.dtype, torch.float32)) * query.shape[-1] ** -0.5
     if bias is not None:
+        check_bias(is_bool=bias.dtype == torch.bool)
         scores = scores + bias.expand_as(scores).to(scores.dtype)
     if visible is not None:
         scores = scores.masked_fill(~visible, -torch.inf)

@@ -3,12 +3,14 @@
 from torch import nn
 
 import spec.models.bert
+from spec.models.attention import read_mask
 from spec.models.bert import BertOutput
 from spec.models.bert_heads import Classification
 from torch_ref.models.attention import Mask, States
 from torch_ref.models.bert_embeddings import Embeddings, Ids
 from torch_ref.models.bert_heads import Logits, MaskedLM, Pooler
 from torch_ref.models.bert_layer import BertLayer, Hidden
+from torch_ref.tensors import to_numpy
 
 
 class Encoder(nn.Module):
@@ -82,6 +84,8 @@ class Bert(nn.Module):
             x = output.last_hidden_state if self.config.per_token else output.pooler_output
             return output._replace(logits=self._head(x))
         self.config.check_call(input_ids, attention_mask, token_type_ids)
+        if attention_mask is not None:
+            read_mask(to_numpy(attention_mask))
         mask = None if attention_mask is None else attention_mask != 0
         output = self.encoder(self.embeddings(input_ids, token_type_ids), mask, **extras)
         if self.pooler is None:
