@@ -117,8 +117,8 @@ def check_finite(name: str, array: Rows) -> None:
     """Refuses NaN and infinity."""
     if array.dtype.kind in "biu" or not array.size:
         return
-    # Either spreads to the extremes, which take a fraction of the time of `isfinite`.
-    if array.dtype.kind != "f" or not np.isfinite([array.min(), array.max()]).all():
+    # Either spreads to the sum, which `einsum` takes in a fraction of the time of `isfinite`.
+    if array.dtype.kind != "f" or not np.isfinite(np.einsum(array, range(array.ndim), [])):
         refuse(name, array, ~np.isfinite(array), f"every value must be finite in {array.dtype}")
 
 

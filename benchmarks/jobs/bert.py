@@ -157,6 +157,13 @@ _FIT = our_fit, {"transformers": their_fit}
 _ST, _ONNX = {"sentence-transformers": their_encode}, {"ONNX Runtime": onnx_encode}
 
 JOBS = [
+    Job(
+        "Loading bert-base from the cache",
+        lambda: functools.partial(jax_impl.from_pretrained, BASE),
+        {},
+        repeats=3,
+        cold=True,
+    ),
     _job(
         "Fine-tuning MiniLM, 20 SST-2 batches of 32",
         *(*_FIT, MINILM, functools.partial(sst2, 640), BATCH_SIZE),
