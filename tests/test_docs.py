@@ -1,6 +1,6 @@
 """Runs the Python examples of each page, top to bottom, as one program.
 
-A page that holds `<!-- slow -->` needs real data or a pretrained model.
+A page that holds `<!-- slow -->` needs a pretrained model, or many seconds.
 """
 
 import importlib

@@ -4,6 +4,8 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
+
 WITHOUT_TORCH = """
 import sys
 from importlib.machinery import PathFinder
@@ -54,6 +56,7 @@ def test_without_torch_every_module_imports_and_the_demo_says_how_to_install_it(
     assert "pip install" in result.stderr
 
 
+@pytest.mark.slow
 def test_no_global_setting_changes(tmp_path):
     run(f"""
         import os

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from flax import nnx
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jax_impl
@@ -28,6 +28,7 @@ def cases(kind):
 
 
 MODELS = sorted(set(concrete_subclasses(spec.Model)), key=lambda kind: kind.__name__)
+COSTLY = [spec.Bert, spec.BertLayer, spec.RowEncoder]  # seconds of compiling for each example
 each_model = pytest.mark.parametrize("kind", MODELS, ids=lambda kind: kind.__name__)
 
 
@@ -38,9 +39,20 @@ def test_every_model_has_two_modules_and_a_strategy(kind):
     assert isinstance(cases(kind), st.SearchStrategy)
 
 
-@each_model
+@pytest.mark.parametrize(
+    "kind",
+    [pytest.param(kind, marks=[pytest.mark.slow] * (kind in COSTLY)) for kind in MODELS],
+    ids=lambda kind: kind.__name__,
+)
 @given(data=st.data())
 def test_outputs_and_gradients_match_pytorch(kind, data):
+    check_model(data.draw(cases(kind)))
+
+
+@pytest.mark.parametrize("kind", COSTLY, ids=lambda kind: kind.__name__)
+@settings(max_examples=settings().max_examples // 4)
+@given(data=st.data())
+def test_a_costly_model_matches_pytorch_on_fewer_examples_too(kind, data):
     check_model(data.draw(cases(kind)))
 
 

@@ -139,7 +139,7 @@ class FlaxNet(nnx.Module):
 @pytest.mark.usefixtures("float64")
 def test_users_own_parts_train_alike_and_leave_the_unreached_untouched(data, own):
     x, y = data
-    inputs = {"x": x, "ids": np.arange(53, dtype=np.uint8) % 5}
+    inputs = {"x": x, "ids": np.arange(53, dtype=np.int32) % 5}
     theirs, ours = TorchNet(), FlaxNet()
     start = torch_ref.snapshot(theirs)
     jax_impl.restore(start, ours)
