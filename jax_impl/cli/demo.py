@@ -85,7 +85,9 @@ def run(options: argparse.Namespace) -> int:
         f"{found:.1e} of the largest loss (tolerance {tolerance.value:.0e})."
     )
     print(f"The runs {'agree' if found <= tolerance else 'DIVERGE'}. See {options.plot}")
-    if found > tolerance and options.dtype == "float32":
+    if found > tolerance and options.optimizer == "Rprop":
+        print("Rprop reads only signs, so it magnifies the rounding of a saturated tanh's slope.")
+    elif found > tolerance and options.dtype == "float32":
         print("Training can magnify rounding; --dtype float64 tells that from a wrong formula.")
     return int(found > tolerance)
 

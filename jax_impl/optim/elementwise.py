@@ -37,7 +37,7 @@ def rprop(own: spec.Rprop, lr: Scalar, t: Scalar) -> optax.GradientTransformatio
         return RpropState(jnp.zeros_like(p), jnp.zeros_like(p))
 
     def update(g: Values, state: RpropState, _: Values | None) -> tuple[Values, RpropState]:
-        agreement = jnp.sign(g) * jnp.sign(state.prev)
+        agreement = g * state.prev  # as in PyTorch, a product that underflows counts as zero
         size = jnp.where(t == 1, lr, state.step_size)
         size = jnp.select([agreement > 0, agreement < 0], [size * grow, size * shrink], size)
         size = jnp.clip(size, *own.step_sizes)

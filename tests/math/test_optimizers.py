@@ -127,6 +127,12 @@ def test_one_norm_covers_all_groups_but_not_the_frozen():
     )
 
 
+def test_rprop_keeps_its_step_size_when_the_product_of_gradients_underflows():
+    weights, gradients = {"p": np.ones(1, np.float32)}, [{"p": np.float32([1e-30])}] * 3
+    found = jax_updates(jax_impl.build_optimizer(spec.Rprop()), weights, gradients)
+    assert_agree(torch_updates(spec.Rprop(), weights, gradients), found, Tolerance.FLOAT32)
+
+
 def test_clipping_in_float16_does_not_overflow():
     given = {"p": np.zeros(2, np.float16)}, [{"p": np.float16([300, 400])}]
     optimizer, clip = spec.SGD(lr=1), spec.ClipNorm(max_norm=1)
