@@ -16,8 +16,8 @@ _INDEX = f"{_WEIGHTS}.index.json"
 
 def locate(name_or_folder: PathLike, revision: str | None = None, *, weights: bool = False) -> Path:
     """The folder itself, or the cached copy of a repository's settings and, if asked, `weights`."""
-    if Path(name_or_folder).expanduser().is_dir():
-        return Path(name_or_folder).expanduser()
+    if (folder := Path(name_or_folder).expanduser()).is_dir():
+        return folder
     if not isinstance(name_or_folder, str) or not re.fullmatch(
         r"\w[\w.-]*(/\w[\w.-]*)?", name_or_folder
     ):

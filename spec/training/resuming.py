@@ -10,9 +10,7 @@ from spec.messages import bullets
 from spec.models.base import Model
 
 
-def load_to_resume(
-    path: Path, model: Model | None, run: Run, dtype: np.dtype | None = None
-) -> Checkpoint:
+def load_to_resume(path: Path, model: Model | None, run: Run, dtype: np.dtype) -> Checkpoint:
     """Loads the checkpoint of this same run. Only the number of epochs may have grown."""
     checkpoint = Checkpoint.load(path)
     if differences := list(_differences(checkpoint, model, run, dtype)):
@@ -22,7 +20,7 @@ def load_to_resume(
 
 
 def _differences(
-    checkpoint: Checkpoint, model: Model | None, run: Run, dtype: np.dtype | None
+    checkpoint: Checkpoint, model: Model | None, run: Run, dtype: np.dtype
 ) -> Iterator[str]:
     saved = checkpoint.run
     if saved is None or checkpoint.history is None:
@@ -41,7 +39,7 @@ def _differences(
         own = "the recipe's"
         yield f"its loss is {saved.custom_loss or own}, not {run.custom_loss or own}"
     # The data is digested in the model's type, so another type would also pass for other data.
-    if dtype is not None and checkpoint.history.losses.dtype != dtype:
+    if checkpoint.history.losses.dtype != dtype:
         yield f"it was trained in {checkpoint.history.losses.dtype}, not {dtype}"
     elif saved.data != run.data:
         yield "it was trained or validated on other data"
